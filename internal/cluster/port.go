@@ -1,0 +1,49 @@
+// A stopped node must refuse connections and later return on the same port,
+// while other test processes are asking the system for free ports.
+
+package cluster
+
+import (
+	"net"
+	"strconv"
+)
+
+// A port is a loopback port that stays ours while nobody listens on it. An
+// idle connection keeps it in use, so the system gives it to nobody who asks
+// for a free one; a listener that names it can still bind.
+type port struct {
+	addr      *net.TCPAddr
+	near, far net.Conn
+}
+
+func reservePort() (*port, error) {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, err
+	}
+	defer l.Close()
+	far, err := net.Dial("tcp", l.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	for {
+		near, err := l.Accept()
+		if err != nil {
+			far.Close()
+			return nil, err
+		}
+		if near.RemoteAddr().String() == far.LocalAddr().String() {
+			return &port{addr: l.Addr().(*net.TCPAddr), near: near, far: far}, nil
+		}
+		near.Close() // A client still redialling the port's last owner.
+	}
+}
+
+func (p *port) String() string { return p.addr.String() }
+
+func (p *port) number() string { return strconv.Itoa(p.addr.Port) }
+
+func (p *port) release() {
+	p.far.Close()
+	p.near.Close()
+}
