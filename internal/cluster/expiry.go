@@ -32,7 +32,7 @@ func (x *expiry) around(cmd string, args []string, run func()) {
 	now := time.Now()
 	sweep := now.Sub(x.swept) > sweepInterval
 	switch cmd {
-	case "KEYS", "SCAN", "DBSIZE", "RANDOMKEY", "EXEC":
+	case "KEYS", "SCAN", "DBSIZE", "RANDOMKEY", "EXEC", "FLUSHDB", "FLUSHALL":
 		sweep = true
 	case "SELECT":
 		x.watchDatabase(args)
@@ -40,36 +40,30 @@ func (x *expiry) around(cmd string, args []string, run func()) {
 	if sweep {
 		x.swept = now
 	}
+	touched := func(db *miniredis.RedisDB) []string {
+		if sweep {
+			return db.Keys()
+		}
+		return args
+	}
 
 	for id, deadlines := range x.deadlines {
 		db := x.data.DB(id)
-		keys := args
-		if sweep {
-			keys = db.Keys()
-		}
-		for _, key := range keys {
+		for _, key := range touched(db) {
 			if deadline, ok := deadlines[key]; ok && deadline.After(now) {
 				db.SetTTL(key, deadline.Sub(now))
 			} else if ok {
 				db.Del(key)
 			}
+			delete(deadlines, key)
 		}
 	}
 	run()
 	for id, deadlines := range x.deadlines {
 		db := x.data.DB(id)
-		keys := args
-		if sweep || cmd == "FLUSHALL" || cmd == "FLUSHDB" {
-			x.forgetMissing(db, deadlines)
-		}
-		if sweep {
-			keys = db.Keys()
-		}
-		for _, key := range keys {
+		for _, key := range touched(db) {
 			if ttl := db.TTL(key); ttl > 0 {
 				deadlines[key] = now.Add(ttl)
-			} else {
-				delete(deadlines, key)
 			}
 		}
 	}
@@ -79,14 +73,6 @@ func (x *expiry) watchDatabase(args []string) {
 	for _, arg := range args {
 		if id, err := strconv.Atoi(arg); err == nil && x.deadlines[id] == nil {
 			x.deadlines[id] = map[string]time.Time{}
-		}
-	}
-}
-
-func (*expiry) forgetMissing(db *miniredis.RedisDB, deadlines map[string]time.Time) {
-	for key := range deadlines {
-		if db.TTL(key) == 0 {
-			delete(deadlines, key)
 		}
 	}
 }

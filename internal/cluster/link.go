@@ -173,4 +173,5 @@ func (l *Link) shut() {
 	l.mu.Unlock()
 	l.ResetConnections()
 	l.running.Wait()
+	awaitRefusal(l.addr)
 }

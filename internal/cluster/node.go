@@ -134,6 +134,7 @@ func (n *Node) stop() {
 	}
 	if n.server != nil {
 		n.server.Kill()
+		awaitRefusal(n.port.String())
 	}
 	n.server, n.admin, n.hung = nil, nil, false
 }

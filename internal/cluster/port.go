@@ -6,6 +6,7 @@ package cluster
 import (
 	"net"
 	"strconv"
+	"time"
 )
 
 // A port is a loopback port that stays ours while nobody listens on it. An
@@ -21,6 +22,7 @@ func reservePort() (*port, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer awaitRefusal(l.Addr().String())
 	defer l.Close()
 	far, err := net.Dial("tcp", l.Addr().String())
 	if err != nil {
@@ -36,6 +38,18 @@ func reservePort() (*port, error) {
 			return &port{addr: l.Addr().(*net.TCPAddr), near: near, far: far}, nil
 		}
 		near.Close() // A client still redialling the port's last owner.
+	}
+}
+
+// awaitRefusal waits until the listener just closed at addr is really gone. A
+// child that another goroutine is starting shares it between fork and exec.
+func awaitRefusal(addr string) {
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		conn, err := net.DialTimeout("tcp", addr, patience)
+		if err != nil {
+			return
+		}
+		conn.Close()
 	}
 }
 

@@ -1,0 +1,142 @@
+// Package redlocktest gives a test its own Redis nodes, and ways to break them.
+//
+//	cluster := redlocktest.NewCluster(t, 3)
+//	client, err := redlock.New(redlock.Config{Nodes: cluster.Addrs()})
+//
+// The nodes are embedded unless [WithRealServers] is given, so nothing needs
+// installing. Keys expire in real time. New nodes vote at once; a restarted one
+// waits out the client's restart guard, as it would in production.
+package redlocktest
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock/internal/cluster"
+)
+
+// An Option changes what [NewCluster] starts.
+type Option func(*settings)
+
+type settings struct {
+	cluster.Options
+	prefix string
+}
+
+// WithRealServers runs a server process for each node, with args added to its
+// command line. The binary is the one named by the environment variable
+// REDLOCK_TEST_SERVER, or else redis-server. If redis-server is missing the test
+// is skipped, unless the variable CI is set: then it fails.
+func WithRealServers(args ...string) Option {
+	return func(s *settings) { s.Real, s.Args = true, args }
+}
+
+// WithPrefix tells the cluster the Config.Prefix of the clients under test.
+func WithPrefix(prefix string) Option {
+	return func(s *settings) { s.prefix = prefix }
+}
+
+// A Cluster is a set of independent nodes on loopback. Methods take a node's
+// index in Addrs, and fail the test if they cannot do as asked, so call them
+// from the test's own goroutine. Faults add up until [Cluster.Heal].
+type Cluster struct {
+	t      testing.TB
+	nodes  *cluster.Cluster
+	prefix string
+}
+
+// NewCluster starts empty nodes, which stop when the test ends.
+func NewCluster(t testing.TB, nodes int, opts ...Option) *Cluster {
+	t.Helper()
+	var s settings
+	for _, opt := range opts {
+		opt(&s)
+	}
+	if s.Real && os.Getenv("CI") == "" && os.Getenv(cluster.ServerEnv) == "" {
+		if _, err := cluster.ServerBinary(); err != nil {
+			t.Skipf("redlocktest: %v", err)
+		}
+	}
+	c := &Cluster{t: t, prefix: s.prefix}
+	var err error
+	c.nodes, err = cluster.Start(nodes, s.Options)
+	c.check("start", err)
+	t.Cleanup(func() { c.check("close", c.nodes.Close()) })
+	return c
+}
+
+func (c *Cluster) check(op string, err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatalf("redlocktest: %s: %v", op, err)
+	}
+}
+
+func (c *Cluster) node(i int) *cluster.Node {
+	c.t.Helper()
+	if i < 0 || i >= c.nodes.Len() {
+		c.t.Fatalf("redlocktest: no node %d: the nodes are 0 to %d", i, c.nodes.Len()-1)
+	}
+	return c.nodes.Node(i)
+}
+
+// Addrs returns the nodes' addresses, for Config.Nodes. No fault changes them.
+func (c *Cluster) Addrs() []string { return c.nodes.Addrs() }
+
+// Stop crashes a node: it loses its data and refuses connections until Restart.
+func (c *Cluster) Stop(node int) {
+	c.t.Helper()
+	c.node(node).Stop()
+}
+
+// Restart crashes a node if it is running, and starts it empty.
+func (c *Cluster) Restart(node int) {
+	c.t.Helper()
+	c.check("restart", c.node(node).Restart())
+}
+
+// Hang freezes a node. Requests pile up and run at Heal; its keys go on
+// expiring. Real servers cannot be hung on Windows.
+func (c *Cluster) Hang(node int) {
+	c.t.Helper()
+	c.check("hang", c.node(node).Hang())
+}
+
+// Partition lets nothing through to a node or from it, and gives no error.
+func (c *Cluster) Partition(node int) {
+	c.t.Helper()
+	c.node(node).Partition()
+}
+
+// Delay adds rtt to each round trip to a node.
+func (c *Cluster) Delay(node int, rtt time.Duration) {
+	c.t.Helper()
+	c.node(node).Delay(rtt)
+}
+
+// DropReplies lets a node run requests, and loses its answers.
+func (c *Cluster) DropReplies(node int) {
+	c.t.Helper()
+	c.node(node).DropReplies()
+}
+
+// ResetConnections breaks the connections now open to a node.
+func (c *Cluster) ResetConnections(node int) {
+	c.t.Helper()
+	c.node(node).ResetConnections()
+}
+
+// Heal lifts a node's hang and network faults. A stopped node needs Restart.
+func (c *Cluster) Heal(node int) {
+	c.t.Helper()
+	c.check("heal", c.node(node).Heal())
+}
+
+// Keys returns the keys on a running node, sorted, past any network fault.
+func (c *Cluster) Keys(node int) []string {
+	c.t.Helper()
+	keys, err := c.node(node).Keys()
+	c.check("keys", err)
+	return keys
+}
