@@ -1,0 +1,286 @@
+package redlock
+
+// A claim is one attempt's standing on the nodes: a deadline for each, before
+// which that node grants no rival. Whoever has live deadlines on a majority holds
+// the lock, and since two majorities share a node, nobody else does.
+//
+// It is bidding (bid.go), then perhaps held (tenure.go), then over for good. Its
+// owner is never used again, so a late release can never hit a later attempt.
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+type claim struct {
+	lock    *lock
+	attempt attempt
+	owner   string
+
+	// sendMu is held while a round is posted, so that nothing is queued behind
+	// the release. It is taken before mu.
+	sendMu  sync.Mutex
+	touched nodeSet // The nodes that may have run something for it.
+	value   arg     // The latest that its bid sent.
+
+	mu        sync.Mutex
+	deadlines []instant
+	sends     [2]send // The latest acquires, which a hand-off may name.
+	bid       *bid    // Set while it is bidding.
+	held      bool
+	tenure
+}
+
+// send is an acquire that may have left a queue entry. Its proposal identifies it.
+type send struct {
+	proposal uint64
+	at       instant
+}
+
+func (c *Client) register(claim *claim) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.claims[claim.owner] = claim
+}
+
+func (c *Client) unregister(claim *claim) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.claims, claim.owner)
+}
+
+func (c *Client) allClaims() []*claim {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.claims))
+}
+
+func (c *Client) validity(life time.Duration) time.Duration {
+	return validity(life, c.config.RestartGuard, c.config.DriftFactor)
+}
+
+// hear applies node i's answer to an acquire or a renewal, and returns it as it counts.
+func (c *claim) hear(r *round, i int, a answer) answer {
+	switch {
+	case a.err != nil, a.refusal == refusedHeld:
+		// A refusal may be older than a hand-off that overtook it, so it clears nothing.
+	case a.refusal == refusedRevoked:
+		c.revoke()
+	case a.refusal == refusedGone:
+		if a.guard == nil {
+			c.clear(i)
+		}
+	case a.report != nil:
+		return answer{err: nonsense(a.report)}
+	default:
+		o := offer{floor: unknownFloor, fence: r.fence, slot: r.slot}
+		if a.offer != nil {
+			o = *a.offer
+			c.lock.client.fences.observe(max(o.floor, o.fence))
+			if o.slot == sameSlot {
+				o.slot = r.slot
+			}
+		} else if r.grants {
+			o.floor = r.fence - 1
+		}
+		if c.confirm(i, r.sent.add(r.validity), o, a.guard != nil) {
+			break
+		}
+		if a.guard != nil {
+			return answer{err: a.guard}
+		}
+		return answer{err: errLate}
+	}
+	return a
+}
+
+// confirm takes node i's promise to keep the key until then, and reports whether it counts.
+func (c *claim) confirm(i int, promised instant, o offer, guarded bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := readClock()
+	if c.bid == nil && (!c.valid(now) || o.slot != c.slot) {
+		return true // The node did its part, but there is nothing to extend.
+	}
+	old := c.deadlines[i]
+	if c.bid != nil && c.bid.offers[i].slot != o.slot {
+		old = instant{}
+	}
+	deadline, counts := confirmed(old, promised, now, guarded)
+	if !counts {
+		return false
+	}
+	c.deadlines[i] = deadline
+	if c.bid == nil {
+		c.until = later(c.until, validUntil(c.deadlines, c.lock.client.quorum, now), now)
+		return true
+	}
+	if old.after(now) {
+		o = c.bid.offers[i].merge(o)
+	}
+	c.bid.offers[i] = o
+	if c.live(now).count() >= c.lock.client.quorum {
+		nudge(c.bid.signal)
+	}
+	return true
+}
+
+// clear forgets an unguarded node that no longer has the key.
+func (c *claim) clear(i int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := readClock()
+	wasValid := c.valid(now)
+	c.deadlines[i] = instant{}
+	if !wasValid {
+		return
+	}
+	if until := validUntil(c.deadlines, c.lock.client.quorum, now); until.after(now) {
+		c.until = until
+		c.reschedule()
+	} else {
+		c.end(now, errGone)
+	}
+}
+
+// live returns the nodes with a live deadline. It needs c.mu.
+func (c *claim) live(now instant) (nodes nodeSet) {
+	for i, deadline := range c.deadlines {
+		if deadline.after(now) {
+			nodes = nodes.with(i)
+		}
+	}
+	return nodes
+}
+
+// receive acts on a message from node i; lua/value.lua sends them. All are
+// hints, since any may be lost, and each names the attempt that it is for.
+func (c *Client) receive(i int, payload string) {
+	const grantFields = 6 // grant, owner, the entry's proposal, previous mark, fence, key.
+	fields := strings.SplitN(payload, " ", grantFields)
+	if len(fields) < 2 {
+		return
+	}
+	c.mu.Lock()
+	claim := c.claims[fields[1]]
+	c.mu.Unlock()
+	granted := fields[0] == "grant" && len(fields) == grantFields
+	switch {
+	case claim == nil && granted:
+		c.returnGrant(i, fields[1], fields[5])
+	case claim == nil:
+	case granted:
+		var numbers numberReader
+		proposal, o := numbers.read(fields[2]), offer{floor: numbers.read(fields[3]), fence: numbers.read(fields[4])}
+		if !numbers.bad {
+			claim.takeOver(i, proposal, o)
+		}
+	case fields[0] == "wake":
+		claim.wake()
+	case fields[0] == "revoke":
+		claim.revoke()
+	}
+}
+
+// takeOver counts a hand-off. Its validity runs from the acquire that wrote the
+// queue entry, the last moment of ours that the grant provably followed.
+func (c *claim) takeOver(i int, proposal uint64, o offer) {
+	client := c.lock.client
+	client.fences.observe(max(o.floor, o.fence))
+	c.mu.Lock()
+	sends, bid := c.sends, c.bid
+	c.mu.Unlock()
+	for _, s := range sends {
+		if s.proposal != proposal {
+			continue
+		}
+		if o.fence < s.at.add(-min(proposalAge, client.config.RestartGuard/3)).microseconds() {
+			o.floor = max(o.floor, o.fence)
+		}
+		if c.confirm(i, s.at.add(client.validity(c.lock.firstLife())), o, false) {
+			if bid != nil {
+				nudge(bid.signal)
+			}
+			return
+		}
+	}
+	c.wake() // An acquire will find the key.
+}
+
+// returnGrant releases, on node i, a key that was handed to an attempt that is over.
+func (c *Client) returnGrant(i int, owner, key string) {
+	name, ours := strings.CutPrefix(key, c.config.Prefix)
+	if !ours || !c.enter() {
+		return
+	}
+	now := time.Now()
+	r := c.releaseRound(newTarget(c.config.Prefix, name), valueTag+string(codeMutex)+":"+owner, instantOf(now))
+	r.post(now, nodeSet(0).with(i), 0)
+}
+
+// releaseRound makes a round that calls c.busy.Done when it is complete.
+func (c *Client) releaseRound(t *target, value arg, now instant) *round {
+	return &round{
+		operation: operation{target: t, verb: verbRelease, value: value, number: fenceArg(c.fences.next(now))},
+		client:    c,
+		sent:      now,
+		part:      partRelease,
+	}
+}
+
+// release posts the last round of a claim that is over, as shaped by adjust, to
+// all but the nodes in skip. The caller must have entered the client.
+func (c *claim) release(skip nodeSet, adjust func(*round)) *round {
+	client, now := c.lock.client, time.Now()
+	c.sendMu.Lock()
+	defer c.sendMu.Unlock()
+	r := client.releaseRound(&c.lock.target, c.value, instantOf(now))
+	if adjust != nil {
+		adjust(r)
+	}
+	if skip.count() < len(client.links) {
+		client.busy.Add(1)
+		r.post(now, ^skip, c.touched)
+	}
+	return r
+}
+
+// revoke gives the claim up at ForceUnlock's word.
+func (c *claim) revoke() {
+	c.mu.Lock()
+	now := readClock()
+	wasValid := c.valid(now)
+	if wasValid {
+		c.end(now, errRevoked)
+	} else if c.bid != nil {
+		c.bid.revoked = true
+		nudge(c.bid.signal)
+	}
+	c.mu.Unlock()
+	if client := c.lock.client; wasValid && client.enter() {
+		c.release(0, nil)
+		client.busy.Done()
+	}
+}
+
+func (c *claim) wake() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bid != nil {
+		c.bid.woken = true
+		nudge(c.bid.signal)
+	}
+}
+
+// interrupt tells the claim that the client is closing.
+func (c *claim) interrupt() {
+	c.wake()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := readClock(); c.valid(now) {
+		c.end(now, errShutDown)
+	}
+}

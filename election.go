@@ -1,0 +1,102 @@
+package redlock
+
+// An election is a mutex whose key also carries the leader's value, so there is
+// one leader for the reason that a mutex has one holder.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"time"
+)
+
+// observeInterval is how often Observe looks.
+const observeInterval = 100 * time.Millisecond
+
+// Election describes a leadership that candidates hold in turn.
+type Election struct {
+	lock  lock
+	scope scope
+}
+
+// Leader is who leads an election.
+type Leader struct {
+	Value string // What it campaigned with.
+	Fence uint64 // Rises with each term.
+}
+
+// Election returns the election of that name.
+func (c *Client) Election(name string, opts ...Option) *Election {
+	e := new(Election)
+	e.lock.set(c, &e.scope, codeElection, opts, name)
+	return e
+}
+
+func (e *Election) candidate(value string) *lock {
+	l := e.lock
+	l.proposal, l.err = value, cmp.Or(l.err, checkText("the value", value))
+	return &l
+}
+
+// Campaign waits to become the leader, as [Mutex.Lock] does. Unlocking the lease
+// resigns, and the next candidate leads at once.
+func (e *Election) Campaign(ctx context.Context, value string) (*Lease, error) {
+	return e.candidate(value).acquire(ctx, true)
+}
+
+// Do leads while fn runs, as [Mutex.Do] does.
+func (e *Election) Do(ctx context.Context, value string, fn func(context.Context, *Lease) error) error {
+	return e.candidate(value).do(ctx, fn)
+}
+
+// Leader returns the leader that a majority of nodes show, or [ErrNoLeader], or
+// [ErrNoQuorum] if the nodes that answer cannot tell. A leader that has died is
+// shown until its key expires, so only its own lease tells a process that it leads.
+func (e *Election) Leader(ctx context.Context) (Leader, error) {
+	leader, err := e.leader(ctx)
+	return leader, failed("leader", e.lock.name, err)
+}
+
+func (e *Election) leader(ctx context.Context) (Leader, error) {
+	if err := e.lock.usable(ctx); err != nil {
+		return Leader{}, err
+	}
+	client := e.lock.client
+	r, survey, err := client.survey(ctx, &e.lock.target)
+	if err != nil {
+		return Leader{}, err
+	}
+	for _, holder := range survey.holders() {
+		switch {
+		case holder.Kind != KindElection:
+		case holder.Nodes >= client.quorum:
+			return Leader{Value: holder.Value, Fence: holder.Fence}, nil
+		default:
+			return Leader{}, r.noQuorum("could tell who leads")
+		}
+	}
+	return Leader{}, ErrNoLeader
+}
+
+// Observe yields the present leader and then each change, until ctx ends or the
+// client is closed. The zero Leader means none, or none known. It looks ten
+// times a second, so a shorter term can go unseen.
+func (e *Election) Observe(ctx context.Context) iter.Seq[Leader] {
+	return func(yield func(Leader) bool) {
+		var last Leader
+		for first := true; ; first = false {
+			leader, err := e.leader(ctx)
+			if ctx.Err() != nil || errors.Is(err, ErrClosed) {
+				return
+			}
+			if (first || leader != last) && !yield(leader) {
+				return
+			}
+			last = leader
+			if e.lock.err != nil || e.lock.client.pause(ctx, observeInterval) != nil {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package redlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/hashicorp/go-multierror"
+)
+
+// Each of these says what to do next. Test for them with [errors.Is].
+var (
+	// ErrHeld means that somebody holds the lock or is ahead in line: wait.
+	ErrHeld = errors.New("held by somebody else")
+	// ErrNoQuorum means that too few nodes could vote: see to them. Each node's
+	// cause is a [*NodeError] in the same error.
+	ErrNoQuorum = errors.New("no quorum")
+	// ErrLost means that the lease has ended: stop working.
+	ErrLost = errors.New("lease lost")
+	// ErrClosed means that the client was closed.
+	ErrClosed = errors.New("client closed")
+	// ErrInvalid means that the call or the Config is wrong: fix it.
+	ErrInvalid = errors.New("invalid")
+	// ErrNoLeader means that nobody leads an election.
+	ErrNoLeader = errors.New("no leader")
+)
+
+// Why leases end.
+var (
+	errExpired  = fmt.Errorf("%w: its validity ran out", ErrLost)
+	errGone     = fmt.Errorf("%w: too few nodes still have its key", ErrLost)
+	errRevoked  = fmt.Errorf("%w: it was revoked by ForceUnlock", ErrLost)
+	errShutDown = fmt.Errorf("%w: %w", ErrLost, ErrClosed)
+	errGivenUp  = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
+)
+
+// Error is every failure of a call. It names the lock, so that the failures of
+// nested locks can be told apart.
+type Error struct {
+	Op   string // Such as "lock", "unlock" or "inspect".
+	Name string // The lock's, if the call has one.
+	Err  error
+}
+
+func (e *Error) Error() string {
+	if e.Name == "" {
+		return fmt.Sprintf("redlock: %s: %v", e.Op, e.Err)
+	}
+	return fmt.Sprintf("redlock: %s %.*q: %v", e.Op, MaxNameLen, e.Name, e.Err)
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// NodeError is why one node did not vote.
+type NodeError struct {
+	Addr string // Without credentials.
+	Err  error
+}
+
+func (e *NodeError) Error() string { return e.Addr + ": " + oneLine(e.Err) }
+
+func (e *NodeError) Unwrap() error { return e.Err }
+
+// oneLine keeps what a server said from breaking a log line or driving a terminal.
+func oneLine(err error) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.400v", err))
+}
+
+// failed wraps err, unless it is nil.
+func failed(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Op: op, Name: name, Err: err}
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// contextError matches the error of an ended context, and its cause.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w (%w)", err, cause)
+}
+
+func quorumError(votes tally, did string, causes []*NodeError) error {
+	return fmt.Errorf("%w: %d of %d nodes %s, need %d (%w)",
+		ErrNoQuorum, votes.yes, votes.nodes, did, majority(votes.nodes), nodeErrors(causes))
+}
+
+// nodeErrors gathers causes into one line, in which nodes with the same cause stand together.
+func nodeErrors(causes []*NodeError) error {
+	var texts []string
+	addrs := map[string][]string{}
+	all := &multierror.Error{}
+	for _, cause := range causes {
+		text := oneLine(cause.Err)
+		if !slices.Contains(texts, text) {
+			texts = append(texts, text)
+		}
+		addrs[text] = append(addrs[text], cause.Addr)
+		all = multierror.Append(all, cause)
+	}
+	for i, text := range texts {
+		texts[i] = strings.Join(addrs[text], ", ") + ": " + text
+	}
+	all.ErrorFormat = func([]error) string { return strings.Join(texts, "; ") }
+	return all
+}
+
+// guardError is the refusal of a node that may have forgotten a grant.
+type guardError struct {
+	cause string // As the record has it.
+	left  time.Duration
+}
+
+func (e *guardError) Error() string {
+	remedy := "wait"
+	switch e.cause {
+	case "restart":
+		remedy = "wait, or if the nodes are new run `redlock init` (Bootstrap)"
+	case "eviction":
+		remedy = "wait, and set maxmemory-policy noeviction or give it more memory"
+	}
+	return fmt.Sprintf("%s: %s", e.summary(), remedy)
+}
+
+func (e *guardError) summary() string {
+	cause := e.cause
+	if cause == "loss" {
+		cause = "loss of data"
+	}
+	return fmt.Sprintf("restart guard after its %s, %v left", cause, (e.left + time.Second - 1).Truncate(time.Second))
+}

@@ -1,0 +1,205 @@
+package redlock
+
+// Reading a lock's state from the nodes, and making one picture of it.
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Status is a lock as the nodes showed it. It may be out of date at once.
+type Status struct {
+	Name string
+	// Held reports that the name is taken on so many nodes that no writer could have it.
+	Held bool
+	// Foreign reports that what holds it was not written by this library.
+	Foreign bool
+	// Holders are those that have, or may have, a majority; oldest first.
+	Holders []Holder
+	// Waiters counts those in line on the nodes. The callers of one client that
+	// wait for the same lock count once.
+	Waiters int
+	// TimeLeft is when the lock frees if nobody renews it; 0 if it has no expiry.
+	TimeLeft time.Duration
+	Nodes    []NodeStatus
+}
+
+// Holder is one lease on a lock.
+type Holder struct {
+	ID       string // Unique to the acquisition.
+	Kind     Kind
+	Label    string
+	Value    string // An election's.
+	Fence    uint64
+	TimeLeft time.Duration
+	Nodes    int // How many show it.
+}
+
+// NodeStatus is one node's view of a lock.
+type NodeStatus struct {
+	Addr     string
+	Err      error // Why it gave no view.
+	Guarded  bool  // It may have forgotten holders.
+	Held     bool
+	Foreign  bool
+	Holders  []Holder
+	Waiters  int
+	TimeLeft time.Duration
+}
+
+// Inspect reports who holds the lock of that name, of whatever kind, and how
+// many wait. It changes nothing. With [ErrNoQuorum] it still returns each node's view.
+func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
+	status, err := c.inspect(ctx, name)
+	return status, failed("inspect", name, err)
+}
+
+func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
+	l := &c.Mutex(name).lock
+	if err := l.usable(ctx); err != nil {
+		return Status{Name: name}, err
+	}
+	r, _, err := c.survey(ctx, &l.target)
+	r.awaitStragglers(ctx)
+	if err != nil && ctx.Err() == nil {
+		err = r.noQuorum("answered")
+	}
+	return readSurvey(r).status(name), err
+}
+
+// survey is every node's view of one lock.
+type survey []NodeStatus
+
+// survey inspects t until the missing views cannot change who holds it.
+func (c *Client) survey(ctx context.Context, t *target) (*round, survey, error) {
+	r := c.ask(adminOp(t, verbInspect, 0), everyNode)
+	var s survey
+	err := r.await(ctx, func(votes tally) bool {
+		if !votes.decided() {
+			return false
+		}
+		s = readSurvey(r)
+		return votes.complete() || votes.lost() || s.certain()
+	})
+	if err == nil && !r.tally().won() {
+		err = r.noQuorum("answered")
+	}
+	return r, s, err
+}
+
+func readSurvey(r *round) survey {
+	_, answers := r.snapshot()
+	s := make(survey, len(answers))
+	for i, a := range answers {
+		if s[i].Err = a.err; a.err == nil {
+			s[i] = parseView(a.report)
+		}
+		s[i].Addr, s[i].Guarded = r.client.links[i].addr, a.guard != nil
+	}
+	return s
+}
+
+func parseView(report []string) NodeStatus {
+	if len(report) < 3 || len(report)%2 == 0 {
+		return NodeStatus{Err: nonsense(report)}
+	}
+	var numbers numberReader
+	view := NodeStatus{
+		Held:     report[0] != "free",
+		Foreign:  report[0] == "foreign",
+		TimeLeft: numbers.millis(report[1]),
+		Waiters:  int(numbers.read(report[2])),
+	}
+	for pair := range slices.Chunk(report[3:], 2) {
+		holder, err := parseHolder(pair[1])
+		if err != nil {
+			return NodeStatus{Err: err}
+		}
+		holder.TimeLeft, holder.Nodes = numbers.millis(pair[0]), 1
+		view.Holders = append(view.Holders, holder)
+	}
+	if numbers.bad {
+		return NodeStatus{Err: nonsense(report[:3])}
+	}
+	return view
+}
+
+// count returns how many views satisfy is.
+func (s survey) count(is func(NodeStatus) bool) (count int) {
+	for _, view := range s {
+		if is(view) {
+			count++
+		}
+	}
+	return count
+}
+
+// certain reports whether every possible holder is a sure one.
+func (s survey) certain() bool {
+	return !slices.ContainsFunc(s.holders(), func(h Holder) bool { return h.Nodes < majority(len(s)) })
+}
+
+// holders returns those whose sightings, with the nodes that cannot tell, make a majority.
+func (s survey) holders() []Holder {
+	quorum := majority(len(s))
+	sightings, onGuarded := map[string][]Holder{}, map[string]int{}
+	for _, view := range s {
+		for _, holder := range view.Holders {
+			sightings[holder.ID] = append(sightings[holder.ID], holder)
+			if view.Guarded {
+				onGuarded[holder.ID]++
+			}
+		}
+	}
+	unsure := s.count(func(view NodeStatus) bool { return view.Err != nil || view.Guarded })
+	var holders []Holder
+	for _, id := range slices.Sorted(maps.Keys(sightings)) {
+		if seen := sightings[id]; len(seen)+unsure-onGuarded[id] >= quorum {
+			holders = append(holders, mergeSightings(seen, quorum))
+		}
+	}
+	return holders
+}
+
+// mergeSightings takes the commonest fence: a node outside the winning majority
+// may show another until the next renewal.
+func mergeSightings(seen []Holder, quorum int) Holder {
+	votes := map[uint64]int{}
+	var lives []time.Duration
+	for _, holder := range seen {
+		votes[holder.Fence]++
+		lives = append(lives, holder.TimeLeft)
+	}
+	merged := slices.MaxFunc(seen, func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(votes[a.Fence], votes[b.Fence]), cmp.Compare(a.Fence, b.Fence))
+	})
+	merged.TimeLeft, merged.Nodes = majorityLife(lives, quorum), len(seen)
+	return merged
+}
+
+// majorityLife is how long a quorum of the lives, or all if there are fewer, will last.
+func majorityLife(lives []time.Duration, quorum int) time.Duration {
+	slices.Sort(lives)
+	return lives[max(len(lives)-quorum, 0)]
+}
+
+func (s survey) status(name string) Status {
+	quorum := majority(len(s))
+	status := Status{Name: name, Holders: s.holders(), Nodes: s}
+	var lives []time.Duration
+	for _, view := range s {
+		status.Waiters = max(status.Waiters, view.Waiters)
+		if view.Held {
+			lives = append(lives, view.TimeLeft)
+		}
+	}
+	free := s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Held })
+	if status.Held = len(status.Holders) > 0 || len(lives) > 0 && free < quorum; status.Held {
+		status.TimeLeft = majorityLife(lives, quorum)
+		status.Foreign = len(status.Holders) == 0 && s.count(func(view NodeStatus) bool { return view.Foreign }) > 0
+	}
+	return status
+}

@@ -1,0 +1,58 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+)
+
+var (
+	// ErrClosed fails the operations that Close overtakes.
+	ErrClosed = errors.New("the client is closed")
+
+	errBacklog  = errors.New("too far behind: its backlog is full")
+	errNotRedis = errors.New("its answer is not Redis's: check the address, and whether it needs TLS")
+)
+
+// Silence is the error of a server that did not answer within that long.
+type Silence time.Duration
+
+func (s Silence) Error() string { return "no answer in " + time.Duration(s).String() }
+
+// incurable marks a fault that lasts until somebody changes a setting.
+type incurable struct{ error }
+
+func (e incurable) Unwrap() error { return e.error }
+
+// Incurable marks err as a fault that waiting cannot cure.
+func Incurable(err error) error { return incurable{err} }
+
+// IsIncurable reports whether err was marked by Incurable.
+func IsIncurable(err error) bool {
+	_, ok := errors.AsType[incurable](err)
+	return ok
+}
+
+// ServerError returns an error reply as an error, incurable if it is about
+// credentials or permissions. Scripts reword the latter, each version its own way.
+func ServerError(text string) error {
+	err := redis.Error(text)
+	for _, sign := range []string{"NOAUTH", "WRONGPASS", "NOPERM", "ERR ACL", "The user executing the script"} {
+		if strings.Contains(text, sign) {
+			return Incurable(fmt.Errorf("%w: check the user, its password and its ACL", err))
+		}
+	}
+	return err
+}
+
+// hasCode reports whether err is an error reply that begins with code.
+func hasCode(err error, code string) bool {
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && strings.HasPrefix(string(reply), code)
+}
+
+// isReply reports whether err came from the server, so the connection is still usable.
+func isReply(err error) bool { return hasCode(err, "") }

@@ -1,0 +1,185 @@
+// Package node keeps one Redis server connected and runs operations on it, in
+// order and in batches, each batch as one call of a script. It knows nothing of
+// what the operations mean.
+//
+// The script replies with a list of lists of strings. Each begins with the
+// position of an operation in the batch, from 1, or with 0 for a note on the
+// batch as a whole. An operation with nothing to report has no list. A script
+// that wants its connection greeted again fails with the code STALE.
+//
+// An operation may run more than once, so it must be safe to repeat.
+package node
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	firstPause = 10 * time.Millisecond
+	maxPause   = 250 * time.Millisecond // Between attempts to connect.
+)
+
+// Handler gives meaning to a node's operations. Greet, Note, Answer and Down(nil)
+// are called on one goroutine, and Encode never overlaps Greet. Encode and Down
+// may be called with the node's lock held. Only Greet may block.
+type Handler[Op any] interface {
+	// Greet prepares a connection for batches. An error keeps the node down.
+	Greet(*Conn) error
+	// Down reports why operations are failing, or nil when a silent server is back.
+	Down(error)
+	// Encode appends the arguments of EVALSHA for ops.
+	Encode(args []any, ops []Op) []any
+	// Note receives a batch's note, before its answers.
+	Note(fields []string) error
+	// Answer and Fail give each submitted operation its one verdict.
+	Answer(op Op, fields []string)
+	Fail(op Op, err error)
+	// Message receives what is published on the node's channel.
+	Message(payload string)
+}
+
+// Node is one server. Its goroutines are a reader that also reconnects, a
+// writer, a prober and a subscriber.
+type Node[Op any] struct {
+	dialer  *Dialer
+	handler Handler[Op]
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	write   chan struct{} // Tells the writer to look at the queue.
+	stalled chan *Conn    // Tells the prober which connection fell silent.
+
+	mu sync.Mutex
+	pipeline[Op]
+	subscription
+}
+
+// New returns a node that queues operations until Start has connected it.
+func New[Op any](dialer *Dialer, handler Handler[Op]) *Node[Op] {
+	n := &Node[Op]{
+		dialer:  dialer,
+		handler: handler,
+		write:   make(chan struct{}, 1),
+		stalled: make(chan *Conn, 1),
+	}
+	n.greeted, n.subscribed = make(chan struct{}, 1), make(chan struct{})
+	n.lingerTimer = stoppedTimer(n.endLinger)
+	n.sweepTimer = stoppedTimer(n.sweep)
+	return n
+}
+
+func stoppedTimer(f func()) *time.Timer {
+	timer := time.AfterFunc(time.Hour, f)
+	timer.Stop()
+	return timer
+}
+
+// Start connects in the background and subscribes to channel.
+func (n *Node[Op]) Start(channel string) {
+	var ctx context.Context
+	ctx, n.stop = context.WithCancel(context.Background())
+	n.running.Go(func() { n.stayConnected(ctx) })
+	n.running.Go(func() { n.writeBatches(ctx) })
+	n.running.Go(func() { n.probeStalls(ctx) })
+	n.running.Go(func() { n.staySubscribed(ctx, channel) })
+}
+
+// Close drops the connections and fails every operation that has no verdict yet.
+func (n *Node[Op]) Close() {
+	n.stop()
+	n.running.Wait()
+	n.refuse(ErrClosed)
+	n.lingerTimer.Stop()
+	n.sweepTimer.Stop()
+}
+
+// Connect returns a connection of the caller's own, for work too slow for the pipeline.
+func (n *Node[Op]) Connect(ctx context.Context) (*Conn, error) { return n.dialer.Connect(ctx) }
+
+// stayConnected dials, greets and reads replies, over and over. A connection
+// that only needs a new greeting is kept: order holds on one connection alone.
+func (n *Node[Op]) stayConnected(ctx context.Context) {
+	var conn *Conn
+	var pause backoff
+	for pause.wait(ctx) {
+		var err error
+		if conn == nil {
+			conn, err = n.dialer.Connect(ctx)
+		}
+		if err == nil {
+			err = n.handler.Greet(conn)
+		}
+		if err != nil {
+			if ctx.Err() == nil {
+				n.handler.Down(err)
+				n.refuse(err)
+			}
+		} else {
+			began := time.Now()
+			var answered bool
+			if answered, err = n.serve(conn); answered || time.Since(began) > maxPause {
+				pause = 0
+			}
+			if isReply(err) {
+				continue
+			}
+		}
+		if conn != nil {
+			conn.Close()
+			conn = nil
+		}
+	}
+}
+
+// probeStalls replaces a silent connection, but only once a new one is answered
+// while it stays silent. A server that merely hung keeps its connection, and so
+// finds every cleanup behind the operation that it undoes.
+func (n *Node[Op]) probeStalls(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case silent := <-n.stalled:
+			for pause := backoff(0); pause.wait(ctx) && n.isStalled(silent); {
+				probe, err := n.dialer.Connect(ctx)
+				if err != nil {
+					continue
+				}
+				probe.Close()
+				if sleep(ctx, maxPause) && n.isStalled(silent) {
+					silent.Close()
+					n.resubscribe()
+				}
+			}
+		}
+	}
+}
+
+// backoff is the pause before the next attempt: none, then growing to maxPause.
+type backoff time.Duration
+
+// wait reports false once ctx has ended.
+func (b *backoff) wait(ctx context.Context) bool {
+	pause := time.Duration(*b)
+	*b = backoff(min(max(2*pause, firstPause), maxPause))
+	return sleep(ctx, pause)
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,99 @@
+package node
+
+// The second connection, which only listens: RESP2 allows nothing else on it.
+
+import (
+	"context"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+)
+
+// forbiddenPause is the time between requests for a channel that the ACL denies.
+const forbiddenPause = 10 * time.Second
+
+// subscription is guarded by Node.mu, but for its channels.
+type subscription struct {
+	greeted      chan struct{} // Signalled whenever the command connection comes up.
+	subscribed   chan struct{} // Closed once subscriber is set.
+	subscriber   *Conn
+	subscribeErr error
+}
+
+// SubscribeErr returns the server's refusal of the channel, if it refused. It
+// waits, up to the timeout, for the first request to be answered.
+func (n *Node[Op]) SubscribeErr(ctx context.Context) error {
+	select {
+	case <-n.subscribed:
+	case <-time.After(n.dialer.Timeout):
+	case <-ctx.Done():
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.subscribeErr
+}
+
+func (n *Node[Op]) staySubscribed(ctx context.Context, channel string) {
+	for pause := backoff(0); pause.wait(ctx) && n.awaitGreeting(ctx); {
+		began := time.Now()
+		err := n.listen(ctx, channel)
+		if time.Since(began) > maxPause {
+			pause = 0
+		}
+		if IsIncurable(err) {
+			sleep(ctx, forbiddenPause)
+		}
+	}
+}
+
+// awaitGreeting leaves it to the command connection to find out when a server is back.
+func (n *Node[Op]) awaitGreeting(ctx context.Context) bool {
+	for {
+		n.mu.Lock()
+		up := n.reading != nil
+		n.mu.Unlock()
+		if up {
+			return true
+		}
+		select {
+		case <-n.greeted:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// listen delivers messages until the connection breaks.
+func (n *Node[Op]) listen(ctx context.Context, channel string) error {
+	conn, err := n.dialer.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.Do("SUBSCRIBE", channel)
+	n.mu.Lock()
+	if n.subscriber == nil {
+		close(n.subscribed)
+	}
+	n.subscriber, n.subscribeErr = conn, nil
+	if isReply(err) {
+		n.subscribeErr = err
+	}
+	n.mu.Unlock()
+	for err == nil {
+		var push []string
+		if push, err = redis.Strings(conn.receive()); err == nil && len(push) == 3 && push[0] == "message" {
+			n.handler.Message(push[2])
+		}
+	}
+	return err
+}
+
+// resubscribe drops the subscriber's connection, which cannot tell by itself that it is dead.
+func (n *Node[Op]) resubscribe() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.subscriber != nil {
+		n.subscriber.Close()
+	}
+}

@@ -1,0 +1,142 @@
+package redlock
+
+// Telling the Observer and the Logger, off the goroutines that keep leases safe.
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// Observer receives events for metrics and traces. Any of its funcs may be nil.
+// Acquire runs on the caller's goroutine. The others run in order on one
+// goroutine of the client, shortly after the event; they should be quick, as
+// events are dropped once 131,072 are waiting, and must not call Close.
+type Observer struct {
+	// Acquire is called as a lock call begins, unless it re-enters a lease or is
+	// invalid. If done is not nil, it is called with the outcome as the call returns.
+	Acquire func(ctx context.Context, lock LockInfo) (done func(fence uint64, err error))
+
+	// Renew reports a background renewal; err is nil if a majority confirmed it.
+	Renew func(lock LockInfo, err error)
+
+	// End reports the end of a lease; err is nil after Unlock or Detach, and
+	// otherwise matches ErrLost.
+	End func(lock LockInfo, held time.Duration, err error)
+
+	// Node reports that a node votes, with a nil err, or why it has stopped.
+	Node func(addr string, err error)
+}
+
+// LockInfo says which lock an event is about.
+type LockInfo struct {
+	Name string
+	Kind Kind
+}
+
+func (l *lock) info() LockInfo { return LockInfo{Name: l.name, Kind: kinds[l.kind]} }
+
+func (l *lock) observeAcquire(ctx context.Context) func(uint64, error) {
+	if acquire := l.client.config.Observer.Acquire; acquire != nil {
+		return acquire(ctx, l.info())
+	}
+	return nil
+}
+
+func (l *lock) observeRenewal(r *round, won bool) {
+	renew := l.client.config.Observer.Renew
+	if renew == nil {
+		return
+	}
+	var err error
+	if !won {
+		err = failed("renew", l.name, r.noQuorum("confirmed"))
+	}
+	l.client.events.add(func() { renew(l.info(), err) })
+}
+
+func (l *lock) observeEnd(held time.Duration, err error) {
+	config := &l.client.config
+	if end := config.Observer.End; end != nil {
+		l.client.events.add(func() { end(l.info(), held, err) })
+	}
+	// A fixed TTL or a maximum hold that runs out is no news, nor is Close.
+	planned := errors.Is(err, ErrClosed) || errors.Is(err, errExpired) && (l.fixed || l.maxHold > 0)
+	if err != nil && !planned {
+		l.client.events.add(func() { config.Logger.Warn("redlock: lease lost", "name", l.name, "error", err) })
+	}
+}
+
+func (c *Client) observeNode(addr string, first bool, err error) {
+	c.events.add(func() {
+		if guard, guarded := errors.AsType[*guardError](err); guarded {
+			c.config.Logger.Warn("redlock: node does not vote", "node", addr, "cause", guard.summary())
+		} else if err != nil {
+			c.config.Logger.Warn("redlock: node does not vote", "node", addr, "cause", oneLine(err))
+		} else if !first {
+			c.config.Logger.Info("redlock: node votes again", "node", addr)
+		}
+		if report := c.config.Observer.Node; report != nil {
+			report(addr, err)
+		}
+	})
+}
+
+// tellOfGuard logs, once for each spell, that a wait is due to the restart guard.
+func (c *Client) tellOfGuard(holdUp error) {
+	if guard, ok := errors.AsType[*guardError](holdUp); ok && !c.toldOfGuard.Swap(true) {
+		c.events.add(func() { c.config.Logger.Warn("redlock: locks are waiting for the nodes", "cause", guard.Error()) })
+	}
+}
+
+// notifier runs users' code in order on a goroutine of its own.
+type notifier struct {
+	wake    chan struct{}
+	stopped chan struct{}
+
+	mu       sync.Mutex
+	pending  []func()
+	stopping bool
+}
+
+const maxPendingEvents = 1 << 17
+
+func startNotifier() *notifier {
+	n := &notifier{wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	go n.run()
+	return n
+}
+
+func (n *notifier) add(event func()) {
+	n.mu.Lock()
+	if len(n.pending) < maxPendingEvents && !n.stopping {
+		n.pending = append(n.pending, event)
+	}
+	n.mu.Unlock()
+	nudge(n.wake)
+}
+
+func (n *notifier) run() {
+	defer close(n.stopped)
+	var events []func()
+	for last := false; !last; {
+		<-n.wake
+		n.mu.Lock()
+		events, n.pending, last = n.pending, events[:0], n.stopping
+		n.mu.Unlock()
+		for _, event := range events {
+			event()
+		}
+		clear(events)
+	}
+}
+
+// stop returns once the events added so far have run.
+func (n *notifier) stop() {
+	n.mu.Lock()
+	n.stopping = true
+	n.mu.Unlock()
+	nudge(n.wake)
+	<-n.stopped
+}

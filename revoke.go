@@ -1,0 +1,120 @@
+package redlock
+
+// Taking a lock away without ever making two holders. The key is not deleted:
+// a holder that is cut off would go on believing in it. A tombstone on every
+// node stops the holder from renewing or spreading, and the key then goes when
+// the holder lets go or its validity has certainly run out.
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	revokeBatch    = 32 // Owners in one operation.
+	maxRevokePause = 100 * time.Millisecond
+)
+
+// ForceUnlock revokes the leases that hold name now, and returns nil once they
+// are over, or if there are none. A holder that can hear ends its lease with
+// [ErrLost] and lets go at once; for one that cannot, ForceUnlock waits up to
+// RestartGuard. If ctx ends first, the revocation may still take effect.
+//
+// A key that this library did not write is refused with [ErrInvalid].
+func (c *Client) ForceUnlock(ctx context.Context, name string) error {
+	return failed("force unlock", name, c.forceUnlock(ctx, &c.Mutex(name).lock))
+}
+
+func (c *Client) forceUnlock(ctx context.Context, l *lock) error {
+	if err := l.usable(ctx); err != nil {
+		return err
+	}
+	owners, err := c.findOwners(ctx, l)
+	batches := slices.Collect(slices.Chunk(owners, revokeBatch))
+	for pause := time.Millisecond; err == nil && len(batches) > 0; pause = min(2*pause, maxRevokePause) {
+		var holdUp error
+		batches = slices.DeleteFunc(batches, func(owners []string) bool {
+			err := c.revoke(ctx, l, owners)
+			holdUp = cmp.Or(holdUp, err)
+			return err == nil
+		})
+		if holdUp == nil {
+			break
+		}
+		if err = c.pause(ctx, pause); err != nil {
+			err = fmt.Errorf("%w: %w", err, holdUp)
+		}
+	}
+	return err
+}
+
+// findOwners returns everybody who may hold l. Each valid lease has its key on
+// one of any majority of unguarded nodes, so it waits until there is one.
+func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
+	for {
+		r := c.ask(adminOp(&l.target, verbInspect, 0), everyNode)
+		var s survey
+		sure := false
+		err := r.await(ctx, func(votes tally) bool {
+			s = readSurvey(r)
+			sure = s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Guarded }) >= c.quorum
+			return sure || votes.complete() || votes.lost()
+		})
+		switch {
+		case sure:
+			return s.owners()
+		case r.tally().lost():
+			return nil, r.noQuorum("answered")
+		case err == nil:
+			err = c.pause(ctx, maxRevokePause)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", err, r.unguardedQuorum("answered"))
+		}
+	}
+}
+
+func (s survey) owners() ([]string, error) {
+	owners := map[string]bool{}
+	for _, view := range s {
+		for _, holder := range view.Holders {
+			owners[holder.ID] = true
+		}
+	}
+	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= majority(len(s)) || foreign > 0 && len(owners) == 0 {
+		return nil, invalid("the key was not written by this library, so it is left alone")
+	}
+	return slices.Collect(maps.Keys(owners)), nil
+}
+
+// revoke returns nil if, at one moment, a majority of unguarded nodes had the
+// owners' tombstones and none of their keys. Their leases were then over, for good.
+func (c *Client) revoke(ctx context.Context, l *lock, owners []string) error {
+	guard := c.config.RestartGuard
+	r := c.ask(adminOp(&l.target, verbRevoke+strings.Join(owners, " "), milliseconds(guard)), everyNode)
+	cleared, remains := 0, 0
+	err := r.await(ctx, func(votes tally) bool {
+		cleared, remains = 0, 0
+		_, answers := r.snapshot()
+		for _, a := range answers {
+			if a.report != nil {
+				remains++
+			} else if a.plain() {
+				cleared++
+			}
+		}
+		return cleared >= c.quorum || cleared+votes.pending() < c.quorum
+	})
+	switch {
+	case err == nil && cleared >= c.quorum && r.sent.add(guard).after(readClock()): // Tombstones outlast that.
+		return nil
+	case remains > 0:
+		return fmt.Errorf("%w: the revoked holder has not let go yet", ErrHeld)
+	}
+	return r.unguardedQuorum("confirmed")
+}
