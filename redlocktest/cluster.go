@@ -9,12 +9,18 @@
 package redlocktest
 
 import (
+	"context"
+	"log/slog"
 	"os"
 	"testing"
 	"time"
 
+	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/cluster"
 )
+
+// patience bounds a call on the cluster. It outlasts the default restart guard.
+const patience = time.Minute
 
 // An Option changes what [NewCluster] starts.
 type Option func(*settings)
@@ -32,7 +38,8 @@ func WithRealServers(args ...string) Option {
 	return func(s *settings) { s.Real, s.Args = true, args }
 }
 
-// WithPrefix tells the cluster the Config.Prefix of the clients under test.
+// WithPrefix tells the cluster the Config.Prefix of the clients under test,
+// which [Cluster.Revoke] needs, as do real nodes in order to vote at once.
 func WithPrefix(prefix string) Option {
 	return func(s *settings) { s.prefix = prefix }
 }
@@ -63,7 +70,33 @@ func NewCluster(t testing.TB, nodes int, opts ...Option) *Cluster {
 	c.nodes, err = cluster.Start(nodes, s.Options)
 	c.check("start", err)
 	t.Cleanup(func() { c.check("close", c.nodes.Close()) })
+	if s.Real {
+		c.operate("bootstrap", (*redlock.Client).Bootstrap)
+	}
 	return c
+}
+
+// operate makes one call as an operator would, past every network fault.
+func (c *Cluster) operate(op string, call func(*redlock.Client, context.Context) error) {
+	c.t.Helper()
+	config := redlock.Config{Prefix: c.prefix, NodeTimeout: patience / 4, Logger: slog.New(slog.DiscardHandler)}
+	for i := range c.nodes.Len() {
+		config.Nodes = append(config.Nodes, c.nodes.Node(i).ServerAddr())
+	}
+	client, err := redlock.New(config)
+	c.check(op, err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	c.check(op, call(client, ctx))
+}
+
+// Revoke makes the holders of name lose their leases, by ForceUnlock, and returns
+// once those are over. That is at once if a majority of nodes vote and the holders
+// can hear them; otherwise it takes up to the default restart guard.
+func (c *Cluster) Revoke(name string) {
+	c.t.Helper()
+	c.operate("revoke", func(client *redlock.Client, ctx context.Context) error { return client.ForceUnlock(ctx, name) })
 }
 
 func (c *Cluster) check(op string, err error) {

@@ -1,0 +1,137 @@
+// Package history judges a recorded run of lock clients against the library's
+// promises. It does no I/O, reads no clock and imports none of the library, so
+// a fault there cannot also blind the judge.
+//
+// Every time is an offset from the start of the run, on one clock shared by all
+// clients. Zero means that the event did not happen.
+package history
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// A History is all that is known of one run. Order matters only in Writes.
+type History struct {
+	Leases      []Lease
+	Revocations []Revocation
+	Sightings   []Sighting
+	Writes      []Write // In the order in which the store accepted them.
+
+	// After Healed, each of Names and each of the clients 0 to Clients-1 is owed a lease.
+	Healed  time.Duration
+	Names   []string
+	Clients int
+}
+
+// Kind is a kind of lock.
+type Kind string
+
+// The kinds of lock. All but Reader and Permit are exclusive.
+const (
+	Mutex  Kind = "mutex"
+	Multi  Kind = "multi"
+	Writer Kind = "writer"
+	Reader Kind = "reader"
+	Permit Kind = "permit"
+	Leader Kind = "leader"
+)
+
+// A Lease is what a client knew of one acquisition when it last reported. Each
+// time is read on the side of its event that claims less.
+type Lease struct {
+	ID      string // Unique; also a Leader's campaign value.
+	Client  int
+	Kind    Kind
+	Names   []string
+	Permits int // The size of a Permit's semaphore.
+	Fence   uint64
+
+	Asked    time.Duration // Before the call.
+	Granted  time.Duration // After it returned.
+	Seen     time.Duration // Before the last Err that returned nil.
+	Promised time.Duration // The furthest Until while it was valid.
+	GivenUp  time.Duration // Before Unlock or Detach.
+
+	HeldUntil time.Duration // The earliest that its minimum hold can end.
+	Detached  bool          // It was given up by Detach.
+	Resumes   string        // The ID of the detached lease that it took up.
+}
+
+func (l *Lease) String() string {
+	text := fmt.Sprintf("%s %s of client %d on %s, fence %d: asked %s, granted %s, seen valid %s, promised %s, given up %s",
+		l.Kind, l.ID, l.Client, strings.Join(l.Names, "+"), l.Fence,
+		stamp(l.Asked), stamp(l.Granted), stamp(l.Seen), stamp(l.Promised), stamp(l.GivenUp))
+	if l.Detached {
+		text += " by Detach"
+	}
+	if l.Resumes != "" {
+		text += ", resumes " + l.Resumes
+	}
+	return text
+}
+
+// A Revocation is one call of ForceUnlock.
+type Revocation struct {
+	Name      string
+	Began     time.Duration // Before the call.
+	Ended     time.Duration // After it returned, or after its client died.
+	Succeeded bool
+}
+
+// A Sighting is a call of Election.Leader that named a leader.
+type Sighting struct {
+	Name         string
+	Began, Ended time.Duration
+	Value        string
+}
+
+// A Write is an update that the store accepted. A name's version is the number
+// of writes to it so far.
+type Write struct {
+	Name  string
+	Lease string
+	Base  int // The version that the writer had read.
+	At    time.Duration
+}
+
+// An Invariant is one promise that Judge checks.
+type Invariant string
+
+// The invariants.
+const (
+	Exclusion  Invariant = "conflicting leases never overlap"
+	Capacity   Invariant = "a semaphore has no more holders than permits"
+	FenceOrder Invariant = "fences rise"
+	KeptWrites Invariant = "no accepted write is lost"
+	MinHold    Invariant = "a minimum hold keeps the lock"
+	Parked     Invariant = "a detached lock stays taken"
+	OneResume  Invariant = "a handle works once"
+	Revoked    Invariant = "a revoked lease is over when ForceUnlock returns"
+	OneLeader  Invariant = "Leader names no rival of a valid leader"
+	Progress   Invariant = "locks are granted again after healing"
+)
+
+// A Violation is a broken promise, with its evidence.
+type Violation struct {
+	Invariant Invariant
+	At        time.Duration
+	Detail    string
+	Leases    []*Lease
+}
+
+func (v Violation) String() string {
+	text := fmt.Sprintf("at %s, broke %q: %s", stamp(v.At), v.Invariant, v.Detail)
+	for _, l := range v.Leases {
+		text += "\n    " + l.String()
+	}
+	return text
+}
+
+func stamp(t time.Duration) string {
+	if t == 0 {
+		return "never"
+	}
+	return fmt.Sprintf("%.6fs", t.Seconds())
+}

@@ -1,0 +1,144 @@
+package history
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// held is a lease on "a" that was watched from its grant until its Unlock.
+func held(kind Kind, fence uint64, from, to time.Duration, edits ...func(*Lease)) Lease {
+	l := Lease{
+		ID: strconv.FormatUint(fence, 10), Kind: kind, Names: []string{"a"}, Permits: 2, Fence: fence,
+		Asked: from - 1, Granted: from, Seen: to, Promised: to + 100, GivenUp: to,
+	}
+	for _, edit := range edits {
+		edit(&l)
+	}
+	return l
+}
+
+func killed(l *Lease)   { l.GivenUp = 0 }
+func detached(l *Lease) { l.Detached = true }
+func single(l *Lease)   { l.Permits = 1 }
+
+// unseen is a lease that had expired when its client, paused since asking, first looked.
+func unseen(asked time.Duration) func(*Lease) {
+	return func(l *Lease) { l.Asked, l.Seen, l.Promised = asked, 0, 0 }
+}
+func on(names ...string) func(*Lease)          { return func(l *Lease) { l.Names = names } }
+func resumes(id string) func(*Lease)           { return func(l *Lease) { l.Resumes = id } }
+func holdUntil(end time.Duration) func(*Lease) { return func(l *Lease) { l.HeldUntil = end } }
+func leases(ls ...Lease) History               { return History{Leases: ls} }
+func revoked(r Revocation, ls ...Lease) History {
+	return History{Leases: ls, Revocations: []Revocation{r}}
+}
+func sighted(s Sighting, ls ...Lease) History { return History{Leases: ls, Sightings: []Sighting{s}} }
+
+func healed(at time.Duration, clients int, names ...string) History {
+	return History{Leases: []Lease{held(Mutex, 1, 10, 20)}, Healed: at, Clients: clients, Names: names}
+}
+
+func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
+	for name, test := range map[string]struct {
+		want    Invariant
+		history History
+	}{
+		"two mutexes":                    {Exclusion, leases(held(Mutex, 1, 10, 30), held(Mutex, 2, 20, 40))},
+		"reader under a writer":          {Exclusion, leases(held(Writer, 1, 10, 50), held(Reader, 2, 20, 30))},
+		"permit beside a reader":         {Exclusion, leases(held(Reader, 1, 10, 30), held(Permit, 2, 20, 40))},
+		"one permit held twice":          {Exclusion, leases(held(Permit, 1, 10, 30, single), held(Permit, 2, 20, 40, single))},
+		"sets that share a name":         {Exclusion, leases(held(Multi, 1, 10, 30, on("a", "b")), held(Multi, 2, 20, 40, on("b", "c")))},
+		"inside a dead holder's promise": {Exclusion, leases(held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 90, 95))},
+		"revoked but seen valid":         {Exclusion, revoked(Revocation{"a", 15, 60, true}, held(Mutex, 1, 10, 40), held(Mutex, 2, 30, 50))},
+		"revocation of another name":     {Exclusion, revoked(Revocation{"b", 25, 26, true}, held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 30, 50))},
+		"revocation before the call":     {Exclusion, revoked(Revocation{"a", 2, 3, true}, held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 30, 50))},
+		"revocation after the rival":     {Exclusion, revoked(Revocation{"a", 60, 61, true}, held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 30, 50))},
+
+		"three on two permits": {Capacity, leases(held(Permit, 1, 10, 50), held(Permit, 2, 20, 50), held(Permit, 3, 30, 50))},
+
+		"falling fence":            {FenceOrder, leases(held(Mutex, 2, 10, 20), held(Mutex, 1, 30, 40))},
+		"repeated fence":           {FenceOrder, leases(held(Mutex, 1, 10, 20), held(Mutex, 1, 30, 40))},
+		"writer below one reader":  {FenceOrder, leases(held(Reader, 5, 10, 20), held(Reader, 1, 12, 22), held(Writer, 3, 30, 40))},
+		"unseen, but asked later":  {FenceOrder, leases(held(Mutex, 2, 10, 20), held(Mutex, 1, 30, 40, unseen(25)))},
+		"below an unseen lease":    {FenceOrder, leases(held(Mutex, 2, 10, 20, unseen(5)), held(Mutex, 1, 30, 40))},
+		"write on a stale version": {KeptWrites, History{Writes: []Write{{Name: "a"}, {Name: "a"}}}},
+
+		"inside a minimum hold":    {MinHold, leases(held(Mutex, 1, 10, 20, holdUntil(50)), held(Mutex, 2, 30, 40))},
+		"taken while detached":     {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40))},
+		"taken before the resume":  {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40), held(Mutex, 3, 50, 60, resumes("1")))},
+		"resumed twice":            {OneResume, leases(held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60, resumes("1")))},
+		"outlives its revocation":  {Revoked, revoked(Revocation{"a", 15, 20, true}, held(Mutex, 1, 10, 30))},
+		"another named as leader":  {OneLeader, sighted(Sighting{"a", 15, 20, "7"}, held(Leader, 1, 10, 30))},
+		"name never granted again": {Progress, healed(5, 1, "a", "b")},
+		"client never served":      {Progress, healed(5, 2, "a")},
+		"granted only before":      {Progress, healed(15, 0, "a")},
+	} {
+		if got := Judge(test.history); len(got) != 1 || got[0].Invariant != test.want {
+			t.Errorf("%s: got %v, want one violation of %q", name, got, test.want)
+		}
+	}
+}
+
+func TestGoodHistoriesPass(t *testing.T) {
+	for name, history := range map[string]History{
+		"one after another":         leases(held(Mutex, 2, 20, 30), held(Mutex, 1, 10, 20)),
+		"different names":           leases(held(Mutex, 2, 10, 30), held(Mutex, 1, 20, 40, on("b"))),
+		"readers share":             leases(held(Reader, 2, 10, 30), held(Reader, 1, 20, 40)),
+		"permits rotate":            leases(held(Permit, 3, 10, 30), held(Permit, 2, 20, 50), held(Permit, 1, 40, 60)),
+		"after a dead holder":       leases(held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 121, 130)),
+		"paused before it looked":   leases(held(Mutex, 2, 10, 40), held(Mutex, 1, 30, 31, unseen(5))),
+		"after a minimum hold":      leases(held(Mutex, 1, 10, 20, holdUntil(25)), held(Mutex, 2, 30, 40)),
+		"resumed, then free":        leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60)),
+		"revoked holder heard":      revoked(Revocation{"a", 25, 28, true}, held(Mutex, 1, 10, 26, killed), held(Mutex, 2, 30, 50)),
+		"failed revocation landed":  revoked(Revocation{"a", 12, 14, false}, held(Mutex, 1, 10, 20, killed, holdUntil(90)), held(Mutex, 2, 30, 50)),
+		"granted during revocation": revoked(Revocation{"a", 5, 15, true}, held(Mutex, 1, 10, 30)),
+		"leader named":              sighted(Sighting{"a", 15, 20, "1"}, held(Leader, 1, 10, 30)),
+		"leader changed meanwhile":  sighted(Sighting{"a", 15, 40, "2"}, held(Leader, 1, 10, 30)),
+		"writes in a chain":         {Writes: []Write{{Name: "a"}, {Name: "b"}, {Name: "a", Base: 1}}},
+		"served after healing":      healed(5, 1, "a"),
+	} {
+		if got := Judge(history); len(got) != 0 {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestSweepAgreesWithComparingEveryPair(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 5000 {
+		var h History
+		for i := range 4 {
+			from := time.Duration(10*(2+random.IntN(30)) + i)
+			kind := []Kind{Reader, Reader, Writer}[random.IntN(3)]
+			h.Leases = append(h.Leases, held(kind, random.Uint64N(20), from, from+1+time.Duration(random.IntN(60))))
+		}
+		want := map[Invariant]bool{}
+		for _, a := range h.Leases {
+			for _, b := range h.Leases {
+				if a.Granted < b.Granted && (a.Kind == Writer || b.Kind == Writer) {
+					want[Exclusion] = want[Exclusion] || b.Granted < a.GivenUp
+					want[FenceOrder] = want[FenceOrder] || b.Fence <= a.Fence
+				}
+			}
+		}
+		got := Judge(h)
+		for _, invariant := range []Invariant{Exclusion, FenceOrder} {
+			if slices.ContainsFunc(got, func(v Violation) bool { return v.Invariant == invariant }) != want[invariant] {
+				t.Fatalf("%q broken: want %v, got %v in %v", invariant, want[invariant], got, h.Leases)
+			}
+		}
+	}
+}
+
+func TestViolationShowsBothIntervals(t *testing.T) {
+	text := Judge(leases(held(Mutex, 1, time.Second, 3*time.Second), held(Mutex, 2, 2*time.Second, 4*time.Second)))[0].String()
+	for _, want := range []string{"[1.000000s, 3.000000s] overlaps [2.000000s, 4.000000s]", "fence 1:", "fence 2:"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is missing from %s", want, text)
+		}
+	}
+}

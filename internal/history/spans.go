@@ -1,0 +1,95 @@
+// The intervals in which a lease keeps rivals out, and their overlaps.
+//
+// A lease counts as valid for as long as it was promised, and not merely for as
+// long as it was watched: a holder that is paused, killed or busy acts on the
+// last Until that it read. Only the holder itself or a ForceUnlock cuts that short.
+
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A span is an interval in which no conflicting lease may be valid.
+type span struct {
+	lease      *Lease
+	start, end time.Duration
+	keeps      Invariant // Exclusion if the lease itself is valid in it.
+}
+
+// spans returns l's validity, and what it leaves behind when it is given up.
+func (j *judge) spans(l *Lease) []span {
+	honoured := j.honouredUntil(l, l.Promised)
+	spans := []span{
+		{l, l.Granted, max(l.Seen, min(honoured, cmp.Or(l.GivenUp, honoured))), Exclusion},
+	}
+	validEnd := max(spans[0].end, l.Granted)
+	if l.HeldUntil != 0 {
+		spans = append(spans, span{l, validEnd, j.honouredUntil(l, l.HeldUntil), MinHold})
+	}
+	if l.Detached {
+		if resumer := j.resumer[l.ID]; resumer != nil {
+			honoured = min(honoured, resumer.Asked)
+		}
+		spans = append(spans, span{l, validEnd, honoured, Parked})
+	}
+	return slices.DeleteFunc(spans, func(s span) bool { return s.end <= s.start })
+}
+
+// honouredUntil cuts a promise made to l at the start of the first ForceUnlock
+// that can have hit it. One that failed may still take effect.
+func (j *judge) honouredUntil(l *Lease, end time.Duration) time.Duration {
+	for _, r := range j.Revocations {
+		if r.Ended >= l.Asked && r.Began < end && slices.Contains(l.Names, r.Name) {
+			end = r.Began
+		}
+	}
+	return end
+}
+
+// checkSpans sweeps over the spans of one name in order of their starts.
+func (j *judge) checkSpans(name string) {
+	var spans, open []span
+	for _, l := range j.byName[name] {
+		spans = append(spans, j.spans(l)...)
+	}
+	slices.SortStableFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for _, next := range spans {
+		open = slices.DeleteFunc(open, func(s span) bool { return s.end <= next.start })
+		for _, s := range open {
+			j.checkOverlap(name, s, next)
+		}
+		open = append(open, next)
+		j.checkCapacity(name, open, next.start)
+	}
+}
+
+func (j *judge) checkOverlap(name string, first, next span) {
+	if first.lease == next.lease || !conflict(first.lease, next.lease) {
+		return
+	}
+	broken := first.keeps
+	if broken == Exclusion {
+		broken = next.keeps
+	}
+	j.report(broken, next.start, fmt.Sprintf("on %s, [%s, %s] overlaps [%s, %s]",
+		name, stamp(first.start), stamp(first.end), stamp(next.start), stamp(next.end)), first.lease, next.lease)
+}
+
+// checkCapacity counts the permits among the open spans. If their holders
+// disagree on the semaphore's size, the largest is the bound.
+func (j *judge) checkCapacity(name string, open []span, at time.Duration) {
+	var holders []*Lease
+	permits := 0
+	for _, s := range open {
+		if s.lease.sharing() == Permit {
+			holders, permits = append(holders, s.lease), max(permits, s.lease.Permits)
+		}
+	}
+	if len(holders) > permits {
+		j.report(Capacity, at, fmt.Sprintf("%s has %d permits and %d holders", name, permits, len(holders)), holders...)
+	}
+}

@@ -1,0 +1,140 @@
+package redlocktest_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/redlocktest"
+)
+
+const prefix = "app:"
+
+// onBoth runs test with a client of three embedded nodes, and of three real ones.
+func onBoth(t *testing.T, test func(*testing.T, *redlocktest.Cluster, *redlock.Client)) {
+	for name, opts := range map[string][]redlocktest.Option{"embedded": nil, "real": {redlocktest.WithRealServers()}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := redlocktest.NewCluster(t, 3, append(opts, redlocktest.WithPrefix(prefix))...)
+			client, err := redlock.New(redlock.Config{Nodes: cluster.Addrs(), Prefix: prefix, Logger: slog.New(slog.DiscardHandler)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer client.Close()
+			test(t, cluster, client)
+		})
+	}
+}
+
+func TestNewNodesVoteAndRevokeEndsALease(t *testing.T) {
+	onBoth(t, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+		lease, err := client.Mutex("job").TryLock(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if keys := slices.Concat(cluster.Keys(0), cluster.Keys(1)); !slices.Contains(keys, prefix+"job") {
+			t.Errorf("two of three nodes have only %q", keys)
+		}
+		cluster.Revoke("job")
+		if err := lease.Err(); !errors.Is(err, redlock.ErrLost) {
+			t.Errorf("after Revoke, Err is %v", err)
+		}
+	})
+}
+
+// awaitVotes waits until the nodes vote as given, and returns their health.
+func awaitVotes(t *testing.T, client *redlock.Client, want ...bool) []redlock.NodeHealth {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		health, _ := client.Health(t.Context())
+		if slices.EqualFunc(health.Nodes, want, func(n redlock.NodeHealth, votes bool) bool { return n.Votes == votes }) {
+			return health.Nodes
+		}
+		if time.Since(start) > 20*time.Second {
+			t.Fatalf("want votes %v, got %+v", want, health.Nodes)
+		}
+	}
+}
+
+func TestFaultCostsOneVoteUntilHealed(t *testing.T) {
+	for name, fault := range map[string]func(*redlocktest.Cluster, int){
+		"hang":         (*redlocktest.Cluster).Hang,
+		"partition":    (*redlocktest.Cluster).Partition,
+		"drop replies": (*redlocktest.Cluster).DropReplies,
+		"delay":        func(c *redlocktest.Cluster, node int) { c.Delay(node, time.Hour) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onBoth(t, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+				fault(cluster, 1)
+				awaitVotes(t, client, true, false, true)
+				cluster.Heal(1)
+				cluster.ResetConnections(1)
+				awaitVotes(t, client, true, true, true)
+			})
+		})
+	}
+}
+
+func TestRestartedNodeIsGuarded(t *testing.T) {
+	onBoth(t, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+		cluster.Stop(2)
+		awaitVotes(t, client, true, true, false)
+		cluster.Restart(2)
+		for awaitVotes(t, client, true, true, false)[2].GuardLeft == 0 {
+			time.Sleep(10 * time.Millisecond)
+		}
+	})
+}
+
+// outcome records how a test would have ended.
+type outcome struct {
+	testing.TB
+	text string
+}
+
+func (o *outcome) Fatalf(format string, args ...any) { o.end("fail: "+format, args) }
+func (o *outcome) Skipf(format string, args ...any)  { o.end("skip: "+format, args) }
+
+func (o *outcome) end(format string, args []any) {
+	o.text = fmt.Sprintf(format, args...)
+	runtime.Goexit()
+}
+
+func expectOutcome(t *testing.T, want string, test func(testing.TB)) {
+	t.Helper()
+	o, done := &outcome{TB: t}, make(chan struct{})
+	go func() {
+		defer close(done)
+		test(o)
+	}()
+	if <-done; !strings.HasPrefix(o.text, want) {
+		t.Errorf("got %q, want %q", o.text, want)
+	}
+}
+
+func TestMissingServerSkipsUnlessRequired(t *testing.T) {
+	start := func(t testing.TB) { redlocktest.NewCluster(t, 1, redlocktest.WithRealServers()) }
+	t.Setenv("PATH", t.TempDir())
+	for _, test := range []struct{ ci, binary, want string }{
+		{"", "", "skip: redlocktest: no server binary"},
+		{"true", "", "fail: redlocktest: start"},
+		{"", "misspelt-server", "fail: redlocktest: start"},
+	} {
+		t.Setenv("CI", test.ci)
+		t.Setenv("REDLOCK_TEST_SERVER", test.binary)
+		expectOutcome(t, test.want, start)
+	}
+}
+
+func TestBadIndexNamesTheRange(t *testing.T) {
+	expectOutcome(t, "fail: redlocktest: no node 3: the nodes are 0 to 2", func(t testing.TB) {
+		redlocktest.NewCluster(t, 3).Stop(3)
+	})
+}
