@@ -1,0 +1,182 @@
+// Command faultcheck runs the fault checker that docs/fault-checker.md describes.
+// It exits with 1 if a promise was broken or a broken variant went uncaught.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redlock/redlock/internal/faultcheck"
+)
+
+const maxSeeds = 100_000
+
+func main() {
+	faultcheck.BeClient()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newCommand().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		os.Exit(1)
+	}
+}
+
+type checker struct {
+	out      io.Writer
+	seeds    []uint64
+	duration time.Duration
+	parallel int
+}
+
+func newCommand() *cobra.Command {
+	var c checker
+	var seeds string
+	var broken bool
+	cmd := &cobra.Command{
+		Use:          "faultcheck",
+		Short:        "Run lock clients on real servers under seeded faults, and judge what happened",
+		Args:         cobra.NoArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if c.seeds, err = parseSeeds(seeds); err != nil {
+				return err
+			}
+			if c.duration <= 0 || c.parallel < 1 {
+				return errors.New("--duration and --parallel must be above zero")
+			}
+			if c.out = cmd.OutOrStdout(); broken {
+				return c.checkVariants(cmd.Context())
+			}
+			return c.checkLibrary(cmd.Context())
+		},
+	}
+	cmd.Flags().StringVar(&seeds, "seeds", "1-9", "one run for each, such as 7 or 1-20,42")
+	cmd.Flags().DurationVar(&c.duration, "duration", 10*time.Second, "how long each run has faults")
+	cmd.Flags().IntVar(&c.parallel, "parallel", 1, "runs at a time")
+	cmd.Flags().BoolVar(&broken, "broken", false, "check the checker: run each broken variant until it is caught")
+	return cmd
+}
+
+func parseSeeds(text string) (seeds []uint64, err error) {
+	for part := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 63)
+		last, errLast := strconv.ParseUint(strings.TrimSpace(to), 10, 63)
+		if errFirst != nil || errLast != nil || last < first {
+			return nil, fmt.Errorf("--seeds: %q is not a number or a rising range such as 1-20", part)
+		}
+		if last-first+uint64(len(seeds)) >= maxSeeds {
+			return nil, fmt.Errorf("--seeds: more than %d", maxSeeds)
+		}
+		for seed := first; seed <= last; seed++ {
+			seeds = append(seeds, seed)
+		}
+	}
+	return seeds, nil
+}
+
+// runSeeds runs client on each seed, and hands the results to more one at a time.
+// It stops at the first error, or when more returns false.
+func (c *checker) runSeeds(ctx context.Context, client string, more func(faultcheck.Result) bool) error {
+	errEnough := errors.New("enough")
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	seeds := make(chan uint64, len(c.seeds))
+	for _, seed := range c.seeds {
+		seeds <- seed
+	}
+	close(seeds)
+	var mu sync.Mutex
+	var runners sync.WaitGroup
+	for range min(c.parallel, len(c.seeds)) {
+		runners.Go(func() {
+			for seed := range seeds {
+				result, err := faultcheck.Run(ctx, faultcheck.Options{Seed: seed, Duration: c.duration, Client: client})
+				mu.Lock()
+				if err == nil && ctx.Err() == nil && !more(result) {
+					err = errEnough
+				}
+				mu.Unlock()
+				if err != nil {
+					stop(err)
+					return
+				}
+			}
+		})
+	}
+	runners.Wait()
+	if err := context.Cause(ctx); !errors.Is(err, errEnough) {
+		return err
+	}
+	return nil
+}
+
+func (c *checker) checkLibrary(ctx context.Context) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	var results []faultcheck.Result
+	var failed []uint64
+	err = c.runSeeds(ctx, self, func(r faultcheck.Result) bool {
+		fmt.Fprintln(c.out, r)
+		if results = append(results, r); len(r.Violations) > 0 {
+			failed = append(failed, r.Seed)
+		}
+		return true
+	})
+	if len(results) > 0 {
+		fmt.Fprintf(c.out, "\n%v\n%d of %d runs of %v passed\n", faultcheck.Sum(results), len(results)-len(failed), len(results), c.duration)
+	}
+	if len(failed) > 0 {
+		err = errors.Join(err, fmt.Errorf("promises were broken with seeds %v", failed))
+	}
+	return err
+}
+
+func (c *checker) checkVariants(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "redlock-variant-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	caught := 0
+	for _, v := range faultcheck.Variants {
+		client, err := v.Build(ctx, dir)
+		if err != nil {
+			return err
+		}
+		verdict := "NOT CAUGHT"
+		err = c.runSeeds(ctx, client, func(r faultcheck.Result) bool {
+			proof := v.Proof(r)
+			if len(proof) > 0 {
+				caught++
+				verdict = fmt.Sprintf("caught %d times with seed %d, first\n  %v", len(proof), r.Seed, proof[0])
+			}
+			return len(proof) == 0
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", v.Name, err)
+		}
+		fmt.Fprintf(c.out, "%s: %s\n", v.Name, verdict)
+	}
+	fmt.Fprintf(c.out, "\n%d of %d broken variants caught\n", caught, len(faultcheck.Variants))
+	if caught < len(faultcheck.Variants) {
+		return errors.New("a broken variant passed every run")
+	}
+	return nil
+}

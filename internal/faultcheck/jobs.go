@@ -1,0 +1,205 @@
+// What clients do with locks. Every client runs every job at once, so each name
+// is contended across processes.
+
+package faultcheck
+
+import (
+	"context"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/history"
+)
+
+const ms = time.Millisecond
+
+var (
+	setNames = []string{"set-a", "set-b", "set-c"}
+	// names is all that the jobs lock.
+	names = append([]string{"hot", "renewed", "long", "fixed", "table", "pool", "leader", "cron", "relay"}, setNames...)
+)
+
+var jobs = []struct {
+	do   func(*worker)
+	rest time.Duration // The longest pause between two turns.
+}{
+	{contend, 40 * ms},
+	{contend, 40 * ms}, // Twice, so that calls also queue inside a client.
+	{outlastTTL, 50 * ms},
+	{outlastGuard, 50 * ms},
+	{overstay, 50 * ms},
+	{readOrWrite, 50 * ms},
+	{usePermit, 50 * ms},
+	{lockSet, 50 * ms},
+	{lead, 50 * ms},
+	{askWhoLeads, 100 * ms},
+	{runCron, 80 * ms},
+	{startRelay, 100 * ms},
+	{resumeRelay, 60 * ms},
+	{revoke, 1500 * ms},
+}
+
+func on(kind history.Kind, names ...string) history.Lease {
+	return history.Lease{Kind: kind, Names: names}
+}
+
+// either mostly waits, and sometimes only tries.
+func (w *worker) either(lock, try lockCall) lockCall {
+	if w.oneIn(4) {
+		return try
+	}
+	return lock
+}
+
+// work is mostly brief, and now and then long enough to need renewal.
+func (w *worker) work(long time.Duration) time.Duration {
+	if w.oneIn(8) {
+		return w.upTo(long)
+	}
+	return w.upTo(20 * ms)
+}
+
+// use takes a lock, works under it for d and unlocks. Shared locks do not write.
+func (w *worker) use(record history.Lease, call lockCall, d time.Duration) {
+	h := w.take(record, 0, call)
+	if h == nil {
+		return
+	}
+	if record.Kind == history.Reader || record.Kind == history.Permit {
+		h.watch(d)
+	} else {
+		h.update(d)
+	}
+	h.unlock()
+}
+
+func (w *worker) useMutex(name string, d time.Duration, opts ...redlock.Option) {
+	m := w.locks.Mutex(name, opts...)
+	w.use(on(history.Mutex, name), w.either(m.Lock, m.TryLock), d)
+}
+
+func contend(w *worker) { w.useMutex("hot", w.upTo(3*ms)) }
+
+func outlastTTL(w *worker) { w.useMutex("renewed", w.upTo(2*ttl)) }
+
+func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithTTL(2*guard)) }
+
+// overstay often lets a short lease run out, and unlocks when a rival has the key.
+func overstay(w *worker) {
+	const fixed = 150 * ms
+	m := w.locks.Mutex("fixed", redlock.WithFixedTTL(fixed), redlock.WithMaxHold(2*fixed))
+	h := w.take(on(history.Mutex, "fixed"), 0, w.either(m.Lock, m.TryLock))
+	if h == nil {
+		return
+	}
+	if w.oneIn(3) {
+		h.watch(w.upTo(fixed))
+		succeeded(h.lease.Extend(context.Background(), fixed))
+	}
+	h.update(w.upTo(3 * fixed))
+	if h.lease.Err() != nil {
+		time.Sleep(w.upTo(fixed))
+	}
+	h.unlock()
+}
+
+func readOrWrite(w *worker) {
+	m := w.locks.RWMutex("table")
+	if w.oneIn(3) {
+		w.use(on(history.Writer, "table"), w.either(m.Lock, m.TryLock), w.work(ttl))
+	} else {
+		w.use(on(history.Reader, "table"), w.either(m.RLock, m.TryRLock), w.work(ttl))
+	}
+}
+
+func usePermit(w *worker) {
+	record := on(history.Permit, "pool")
+	record.Permits = 2
+	s := w.locks.Semaphore("pool", record.Permits)
+	w.use(record, w.either(s.Lock, s.TryLock), w.work(ttl))
+}
+
+// lockSet takes one, two or all of setNames, in any order.
+func lockSet(w *worker) {
+	var set []string
+	for _, i := range w.random.Perm(len(setNames))[:1+w.random.IntN(len(setNames))] {
+		set = append(set, setNames[i])
+	}
+	if len(set) == 1 {
+		w.useMutex(set[0], w.work(ttl))
+		return
+	}
+	m := w.locks.MultiMutex(set)
+	w.use(on(history.Multi, set...), w.either(m.Lock, m.TryLock), w.work(ttl))
+}
+
+func lead(w *worker) {
+	record := on(history.Leader, "leader")
+	record.ID = w.newID()
+	w.use(record, func(ctx context.Context) (*redlock.Lease, error) {
+		return w.locks.Election("leader").Campaign(ctx, record.ID)
+	}, w.upTo(ttl/2))
+}
+
+func askWhoLeads(w *worker) {
+	began := w.Clock.now()
+	if leader, err := w.locks.Election("leader").Leader(context.Background()); succeeded(err) {
+		sighting := history.Sighting{Name: "leader", Began: began, Ended: w.Clock.now(), Value: leader.Value}
+		insist(w.ledger.Call("Ledger.Sighting", sighting, new(None)))
+	}
+}
+
+// runCron holds past its TTL, but within the guard: nodes that forget keep no more.
+func runCron(w *worker) {
+	const hold = 300 * ms
+	m := w.locks.Mutex("cron", redlock.WithTTL(2*hold/3), redlock.WithMinHold(hold))
+	if h := w.take(on(history.Mutex, "cron"), hold, m.TryLock); h != nil {
+		h.update(w.work(2 * hold))
+		h.unlock()
+	}
+}
+
+// relay does a leg of work, and mostly passes the lock on.
+func (w *worker) relay(record history.Lease, call lockCall) {
+	h := w.take(record, 0, call)
+	if h == nil {
+		return
+	}
+	if h.update(w.work(ttl)); w.oneIn(3) {
+		h.unlock()
+	} else {
+		h.detach()
+	}
+}
+
+func startRelay(w *worker) { w.relay(on(history.Mutex, "relay"), w.locks.Mutex("relay").Lock) }
+
+// resumeRelay races the other clients for the newest handle, or replays an older one.
+func resumeRelay(w *worker) {
+	var handles []Handle
+	insist(w.ledger.Call("Ledger.Offers", None{}, &handles))
+	if len(handles) == 0 {
+		return
+	}
+	handle := handles[0]
+	if w.oneIn(3) {
+		handle = handles[w.random.IntN(len(handles))]
+	}
+	record := on(history.Mutex, "relay")
+	record.Resumes = handle.Lease
+	w.relay(record, func(ctx context.Context) (*redlock.Lease, error) {
+		return w.locks.Mutex("relay").Resume(ctx, handle.Text)
+	})
+}
+
+// revoke forces any name open, and is reported first: it excuses broken promises.
+func revoke(w *worker) {
+	report := RevocationReport{ID: w.newID(), Process: w.Process}
+	report.Name, report.Began = names[w.random.IntN(len(names))], w.Clock.now()
+	insist(w.ledger.Call("Ledger.Revocation", report, new(None)))
+	ctx, cancel := context.WithTimeout(context.Background(), w.upTo(2*guard))
+	defer cancel()
+	report.Succeeded = succeeded(w.locks.ForceUnlock(ctx, report.Name))
+	report.Ended = w.Clock.now()
+	insist(w.ledger.Call("Ledger.Revocation", report, new(None)))
+}

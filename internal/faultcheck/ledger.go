@@ -1,0 +1,197 @@
+// What clients tell the checker, and the store that their locks protect. Both
+// are reached by RPC, past every fault. A client waits for each report to be
+// taken, so killing it loses nothing that it went on to act upon.
+
+package faultcheck
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"net/rpc"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/history"
+)
+
+// A Ledger records a run. Its exported methods are those that clients call.
+type Ledger struct {
+	clock    clock
+	listener net.Listener
+	serving  sync.WaitGroup
+
+	mu          sync.Mutex
+	leases      map[string]history.Lease
+	revocations map[string]RevocationReport
+	sightings   []history.Sighting
+	writes      []history.Write
+	registers   map[string]register
+	refused     int
+	handles     []Handle                 // The latest, newest first.
+	died        map[string]time.Duration // By process.
+	healed      time.Duration
+}
+
+// A register is one name's entry in the store.
+type register struct {
+	fence   uint64 // The highest seen.
+	version int
+}
+
+// None is the argument or reply of a call that needs none.
+type None struct{}
+
+func openLedger() (*Ledger, error) {
+	l := &Ledger{
+		clock:       clock(time.Now().UnixNano()),
+		leases:      map[string]history.Lease{},
+		revocations: map[string]RevocationReport{},
+		died:        map[string]time.Duration{},
+		registers:   map[string]register{},
+	}
+	server := rpc.NewServer()
+	err := server.Register(l)
+	if err == nil {
+		l.listener, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.serving.Go(func() {
+		for {
+			conn, err := l.listener.Accept()
+			if err != nil {
+				return
+			}
+			l.serving.Go(func() { server.ServeConn(conn) })
+		}
+	})
+	return l, nil
+}
+
+// close waits for the clients' connections, so they must have been killed.
+func (l *Ledger) close() {
+	l.listener.Close()
+	l.serving.Wait()
+}
+
+// Lease records a lease, in place of any earlier report of it.
+func (l *Ledger) Lease(lease history.Lease, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leases[lease.ID] = lease
+	return nil
+}
+
+// A RevocationReport is sent before a ForceUnlock, and again after it.
+type RevocationReport struct {
+	ID      string
+	Process string
+	history.Revocation
+}
+
+// Revocation records a ForceUnlock, in place of any earlier report of it.
+func (l *Ledger) Revocation(report RevocationReport, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.revocations[report.ID] = report
+	return nil
+}
+
+// Sighting records whom a client was told is the leader.
+func (l *Ledger) Sighting(s history.Sighting, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sightings = append(l.sightings, s)
+	return nil
+}
+
+// An Access is a read of a register, or a write on top of the version read.
+type Access struct {
+	history.Write
+	Fence   uint64
+	Writing bool
+}
+
+// refusedVersion is the store's answer to a stale fence.
+const refusedVersion = -1
+
+// Access is the store. It goes by fences alone and never compares versions: that
+// is left to the judge. Reads raise the fence too, or a stale write could slip in
+// between the next holder's read and write.
+func (l *Ledger) Access(a Access, version *int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := l.registers[a.Name]
+	if a.Fence < r.fence {
+		l.refused++
+		*version = refusedVersion
+		return nil
+	}
+	r.fence = a.Fence
+	if a.Writing {
+		r.version++
+		a.At = l.clock.now()
+		l.writes = append(l.writes, a.Write)
+	}
+	l.registers[a.Name], *version = r, r.version
+	return nil
+}
+
+// A Handle is a detached lease on offer.
+type Handle struct{ Lease, Text string }
+
+// Offer shows a handle to all clients.
+func (l *Ledger) Offer(h Handle, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.handles = append([]Handle{h}, l.handles[:min(len(l.handles), 2)]...)
+	return nil
+}
+
+// Offers returns the last few handles, spent or not, newest first.
+func (l *Ledger) Offers(_ None, handles *[]Handle) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	*handles = l.handles
+	return nil
+}
+
+func (l *Ledger) markDead(process string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.died[process] = l.clock.now()
+}
+
+func (l *Ledger) markHealed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.healed = l.clock.now()
+}
+
+func (l *Ledger) refusals() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.refused
+}
+
+func (l *Ledger) history() history.History {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var revocations []history.Revocation
+	for _, r := range l.revocations {
+		r.Ended = cmp.Or(r.Ended, l.died[r.Process], l.clock.now())
+		revocations = append(revocations, r.Revocation)
+	}
+	return history.History{
+		Leases:      slices.Collect(maps.Values(l.leases)),
+		Revocations: revocations,
+		Sightings:   slices.Clone(l.sightings),
+		Writes:      slices.Clone(l.writes),
+		Healed:      l.healed,
+		Names:       names,
+		Clients:     clients,
+	}
+}

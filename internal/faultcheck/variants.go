@@ -1,0 +1,124 @@
+// Broken versions of the library, to show that the checker can fail. Each is the
+// real source with a few lines replaced at build time, so nothing that ships has
+// a switch that breaks it.
+
+package faultcheck
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/redlock/redlock/internal/history"
+)
+
+const module = "github.com/redlock/redlock"
+
+// A Variant is one classic mistake.
+type Variant struct {
+	Name string
+	// Breaks is what the judge must find broken. Any other failure is not a catch.
+	Breaks  history.Invariant
+	patches []patch
+}
+
+// A patch replaces text that occurs exactly once in a file of the module.
+type patch struct{ file, old, new string }
+
+// Variants lists the mistakes that the checker must catch.
+var Variants = []Variant{
+	{"a quorum one too small", history.Exclusion, []patch{
+		{"quorum.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
+	}},
+	{"a release without the owner check", history.Exclusion, []patch{
+		{"lua/batch.lua", "if value == owner or ", "if value or "},
+		{"lua/locking.lua", "    drop(name)\n  end\n  for _, name", "    call('DEL', name.key)\n    name.value, name.kind = false, nil\n  end\n  for _, name"},
+	}},
+	{"no restart guard", history.Exclusion, []patch{
+		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
+	}},
+	{"validity counted from the reply", history.Exclusion, []patch{
+		{"claim.go", "r.sent.add(r.validity)", "readClock().add(r.validity)"},
+	}},
+	{"a fence taken as the maximum of counters", history.FenceOrder, []patch{
+		// Each node adds one to its own mark, and always reports what that was.
+		{"lua/state.lua", "if mark < fence then", "fence = string.format('%016.0f', tonumber(mark) + 1)\n    do"},
+		{"lua/batch.lua", "elseif failure or marks[i] >= fences[i] then", "else"},
+		{"claim.go", "o.floor = max(o.floor, o.fence)", ""},
+		{"fence.go", "for i, candidate := range offers {", `var highest uint64
+			for i, o := range offers {
+				if holding.has(i) {
+					highest = max(highest, o.floor+1)
+				}
+			}
+			if highest > 0 {
+				return highest
+			}
+			for i, candidate := range offers {`},
+	}},
+}
+
+// Proof returns the violations in a run that show v's mistake.
+func (v Variant) Proof(r Result) []history.Violation {
+	return slices.DeleteFunc(slices.Clone(r.Violations), func(found history.Violation) bool { return found.Invariant != v.Breaks })
+}
+
+// Build compiles a client program with v's mistake into dir, and returns its path.
+// It needs the go command, and a working directory inside the module.
+func (v Variant) Build(ctx context.Context, dir string) (string, error) {
+	root, err := goCommand(ctx, "list", "-m", "-f", "{{.Dir}}", module)
+	if err != nil {
+		return "", err
+	}
+	overlay, err := v.writeOverlay(root, dir)
+	program := filepath.Join(dir, "client")
+	if err == nil {
+		_, err = goCommand(ctx, "build", "-buildvcs=false", "-overlay", overlay, "-o", program, module+"/cmd/faultcheck")
+	}
+	if err != nil {
+		return "", fmt.Errorf("build %q: %w", v.Name, err)
+	}
+	return program, nil
+}
+
+func (v Variant) writeOverlay(root, dir string) (string, error) {
+	replace := map[string]string{}
+	for i, p := range v.patches {
+		original := filepath.Join(root, p.file)
+		source, err := os.ReadFile(cmp.Or(replace[original], original))
+		if err != nil {
+			return "", err
+		}
+		if n := strings.Count(string(source), p.old); n != 1 {
+			return "", fmt.Errorf("%s has %q %d times, not once: update the patch in variants.go", p.file, p.old, n)
+		}
+		replace[original] = filepath.Join(dir, fmt.Sprint("patched-", i))
+		if err := os.WriteFile(replace[original], bytes.Replace(source, []byte(p.old), []byte(p.new), 1), 0o600); err != nil {
+			return "", err
+		}
+	}
+	text, err := json.Marshal(struct{ Replace map[string]string }{replace})
+	if err != nil {
+		return "", err
+	}
+	overlay := filepath.Join(dir, "overlay.json")
+	return overlay, os.WriteFile(overlay, text, 0o600)
+}
+
+func goCommand(ctx context.Context, args ...string) (string, error) {
+	var problems bytes.Buffer
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Stderr = &problems
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("go %s: %w: %s", args[0], err, &problems)
+	}
+	return strings.TrimSpace(string(output)), nil
+}
