@@ -72,15 +72,16 @@ func (a *Address) parse(text string) (err error) {
 	if end := strings.IndexAny(text, "/?#"); end >= 0 {
 		host, tail = text[:end], text[end:]
 	}
+	// Only the path of a socket without a login may hold an "@". Anywhere else it
+	// ends a password that was cut short.
+	if strings.Contains(tail, "@") && (a.Network != "unix" || host != "") {
+		return errors.New(`the user or password has an unescaped "/", "?" or "#": write %2F, %3F or %23`)
+	}
 	if at := strings.LastIndexByte(host, '@'); at >= 0 {
 		if err := a.parseLogin(host[:at]); err != nil {
 			return err
 		}
 		host = host[at+1:]
-	}
-	// Only a socket's path may hold an "@". Anywhere else it ends a password that was cut short.
-	if strings.Contains(tail, "@") && (a.Network != "unix" || host != "") {
-		return errors.New(`the user or password has an unescaped "/", "?" or "#": write %2F, %3F or %23`)
 	}
 	path, query, _ := strings.Cut(tail, "?")
 	database := ""

@@ -27,7 +27,7 @@ const (
 type Handler[Op any] interface {
 	// Greet prepares a connection for batches. An error keeps the node down.
 	Greet(*Conn) error
-	// Down reports why operations are failing, or nil when a silent server is back.
+	// Down reports why operations are failing, or nil when that has ended.
 	Down(error)
 	// Encode appends the arguments of EVALSHA for ops.
 	Encode(args []any, ops []Op) []any

@@ -3,6 +3,7 @@ package node
 // The receiving half of the pipeline: every way an operation gets its verdict.
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"time"
@@ -20,20 +21,23 @@ const (
 // serve reads replies until conn breaks or a batch is rejected, and then queues
 // again whatever is unanswered. It reports whether any batch succeeded.
 func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
-	n.mu.Lock()
-	n.conn, n.reading, n.fault = conn, conn, nil
-	n.dispatch(time.Now())
-	n.mu.Unlock()
-	signal(n.greeted)
+	n.resume(conn)
 	defer n.rewind()
 
 	var batch []entry[Op]
 	for {
 		reply, err := conn.receive()
-		if isReply(err) {
-			return answered, n.reject(conn, err)
-		}
-		if err != nil {
+		switch {
+		case hasCode(err, "NOPERM"):
+			if err := n.forbid(conn, err); err != nil {
+				return answered, err
+			}
+			continue
+		case hasCode(err, "STALE"), hasCode(err, "NOSCRIPT"): // A greeting mends these.
+			return answered, cmp.Or(n.reject(conn, func(*entry[Op]) bool { return false }, err), err)
+		case isReply(err):
+			return answered, cmp.Or(n.reject(conn, (*entry[Op]).spoils, err), err)
+		case err != nil:
 			return answered, err
 		}
 		reports, err := n.parse(reply)
@@ -55,10 +59,25 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 			n.handler.Answer(batch[i].Op, fields)
 		}
 		batch = dropFront(batch, len(batch))
-		n.mu.Lock()
-		n.dispatch(n.quietSince)
-		n.mu.Unlock()
+		n.sendMore()
 	}
+}
+
+// sendMore follows a reply, which the queue may have been waiting for.
+func (n *Node[Op]) sendMore() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.dispatch(n.quietSince)
+}
+
+// resume lets batches go to conn.
+func (n *Node[Op]) resume(conn *Conn) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.conn, n.reading = conn, conn
+	n.clearFault()
+	n.dispatch(time.Now())
+	signal(n.greeted)
 }
 
 // parse hands over a reply's note, and returns its reports by position, up to the last one.
@@ -97,17 +116,51 @@ func (n *Node[Op]) takeBatch(batch []entry[Op], atLeast int) ([]entry[Op], error
 	}
 	batch = append(batch, n.sent[:n.batches[0]]...)
 	n.sent, n.batches = dropFront(n.sent, len(batch)), dropFront(n.batches, 1)
-	if n.fault != nil {
-		n.handler.Down(nil)
-	}
-	n.quietSince, n.fault = time.Now(), nil
+	n.quietSince = time.Now()
+	n.clearFault()
 	return batch, nil
 }
 
-// reject handles an error reply to the oldest batch. The replies to later
-// batches are discarded, so that all run again in their order. It returns cause
-// if conn is still usable.
-func (n *Node[Op]) reject(conn *Conn, cause error) error {
+func (n *Node[Op]) clearFault() {
+	if n.fault != nil {
+		n.fault = nil
+		n.handler.Down(nil)
+	}
+}
+
+// forbid handles a batch that the ACL denied, perhaps for one key alone. A
+// single operation fails. Several are sent again one by one.
+func (n *Node[Op]) forbid(conn *Conn, cause error) error {
+	n.mu.Lock()
+	single := len(n.batches) > 0 && n.batches[0] == 1
+	n.mu.Unlock()
+	if !single {
+		if err := n.reject(conn, func(e *entry[Op]) bool { e.alone = true; return false }, cause); err != nil {
+			return err
+		}
+		n.rewind()
+		n.resume(conn)
+		return nil
+	}
+	batch, err := n.takeBatch(nil, 1)
+	if err == nil {
+		n.fail(batch[0].settle(nil), cause)
+		n.sendMore()
+	}
+	return err
+}
+
+// spoils reports whether a rejection of e's batch is e's verdict.
+func (e *entry[Op]) spoils() bool {
+	e.rejections++
+	e.Cleanup = e.Cleanup && e.rejections < maxRejections
+	return true
+}
+
+// reject stops sending after an error reply to the oldest batch, and fails those
+// of its operations that fails picks. The replies to later batches are
+// discarded, so that all run again in their order. An error means that conn is broken.
+func (n *Node[Op]) reject(conn *Conn, fails func(*entry[Op]) bool, cause error) error {
 	n.mu.Lock()
 	n.conn = nil
 	if len(n.batches) == 0 {
@@ -117,15 +170,8 @@ func (n *Node[Op]) reject(conn *Conn, cause error) error {
 	batch, later := n.sent[:n.batches[0]], len(n.batches)-1
 	var failed []Op
 	for i := range batch {
-		e := &batch[i]
-		switch {
-		case hasCode(cause, "STALE"), hasCode(cause, "NOSCRIPT"): // A greeting mends these.
-		case hasCode(cause, "NOPERM") && len(batch) > 1: // Perhaps for one key alone.
-			e.alone = true
-		default:
-			e.rejections++
-			e.Cleanup = e.Cleanup && e.rejections < maxRejections && !hasCode(cause, "NOPERM")
-			failed = e.settle(failed)
+		if fails(&batch[i]) {
+			failed = batch[i].settle(failed)
 		}
 	}
 	n.mu.Unlock()
@@ -135,7 +181,7 @@ func (n *Node[Op]) reject(conn *Conn, cause error) error {
 			return err
 		}
 	}
-	return cause
+	return nil
 }
 
 // rewind puts the unanswered operations back at the front of the queue.
