@@ -28,6 +28,7 @@ type acquisition struct {
 	bid     bid
 	round   *round // The attempt's latest.
 	queued  bool   // The attempt may be in the nodes' queues.
+	cutOff  bool   // Its latest round did not reach a majority.
 	resumes *handle
 
 	slot     int           // The permit to ask for.

@@ -159,7 +159,7 @@ func (c *claim) live(now instant) (nodes nodeSet) {
 // receive acts on a message from node i; lua/value.lua sends them. All are
 // hints, since any may be lost, and each names the attempt that it is for.
 func (c *Client) receive(i int, payload string) {
-	const grantFields = 6 // grant, owner, the entry's proposal, previous mark, fence, key.
+	const grantFields = 5 // grant, owner, the entry's proposal, previous mark, fence.
 	fields := strings.SplitN(payload, " ", grantFields)
 	if len(fields) < 2 {
 		return
@@ -167,12 +167,11 @@ func (c *Client) receive(i int, payload string) {
 	c.mu.Lock()
 	claim := c.claims[fields[1]]
 	c.mu.Unlock()
-	granted := fields[0] == "grant" && len(fields) == grantFields
 	switch {
-	case claim == nil && granted:
-		c.returnGrant(i, fields[1], fields[5])
 	case claim == nil:
-	case granted:
+		// A grant to an abandoned attempt is given back by that attempt's release.
+		// One to a lease that has ended must stand: it may be a minimum hold's.
+	case fields[0] == "grant" && len(fields) == grantFields:
 		var numbers numberReader
 		proposal, o := numbers.read(fields[2]), offer{floor: numbers.read(fields[3]), fence: numbers.read(fields[4])}
 		if !numbers.bad {
@@ -208,17 +207,6 @@ func (c *claim) takeOver(i int, proposal uint64, o offer) {
 		}
 	}
 	c.wake() // An acquire will find the key.
-}
-
-// returnGrant releases, on node i, a key that was handed to an attempt that is over.
-func (c *Client) returnGrant(i int, owner, key string) {
-	name, ours := strings.CutPrefix(key, c.config.Prefix)
-	if !ours || !c.enter() {
-		return
-	}
-	now := time.Now()
-	r := c.releaseRound(newTarget(c.config.Prefix, name), valueTag+string(codeMutex)+":"+owner, instantOf(now))
-	r.post(now, nodeSet(0).with(i), 0)
 }
 
 // releaseRound makes a round that calls c.busy.Done when it is complete.

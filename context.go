@@ -117,6 +117,7 @@ func (l *lock) reenter(ctx context.Context) (*Lease, error) {
 		switch common := countCommon(outer.names, l.names); {
 		case common == len(l.names) && outer.covers(l):
 			if lease := c.lease.share(ctx, l); lease != nil {
+				lease.claim.holdFor(l.minHold)
 				return lease, nil
 			}
 		case common > 0 && c.lease.Err() == nil:
@@ -175,7 +176,6 @@ func (l *Lease) share(ctx context.Context, inner *lock) *Lease {
 	}
 	c.inner[lease] = struct{}{}
 	c.sharers++
-	c.holdUntil = max(c.holdUntil, now.mono+inner.minHold)
 	if inner.maxHold > 0 {
 		lease.limit = &limit{end: now.add(inner.maxHold), timer: time.AfterFunc(inner.maxHold, func() { _ = lease.Err() })}
 	}

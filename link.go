@@ -105,7 +105,8 @@ func (l *link) Greet(conn *node.Conn) error {
 	if left := c.config.RestartGuard - age; left > 0 && !c.config.NoRestartGuard {
 		l.guard = &guardError{cause: fields[2], left: left}
 	}
-	if moved := l.reportGuard(l.guard); changed && !moved {
+	// The node may lack keys. Renewing every lease is their spread or their reclaim.
+	if l.reportGuard(l.guard) || changed {
 		c.watchdog.renewAll()
 	}
 	return nil
@@ -189,6 +190,9 @@ func (l *link) Note(fields []string) error {
 	if wasGuarded || left > 0 {
 		l.reportGuard(l.guard)
 	}
+	if wasGuarded != (left > 0) {
+		l.client.watchdog.renewAll()
+	}
 	return nil
 }
 
@@ -217,8 +221,7 @@ func (l *link) reportGuard(guard *guardError) bool {
 	return l.report(linkGuarded, guard)
 }
 
-// report tells of a change of state. A node that comes back or becomes guarded
-// may lack keys, so every lease is renewed: that is its spread or its reclaim.
+// report tells of a change of state, and returns whether it was one.
 func (l *link) report(state linkState, err error) bool {
 	c := l.client
 	l.mu.Lock()
@@ -234,9 +237,6 @@ func (l *link) report(state linkState, err error) bool {
 	l.state = state
 	if state == linkVoting {
 		c.toldOfGuard.Store(false)
-	}
-	if state != linkDown {
-		c.watchdog.renewAll()
 	}
 	c.observeNode(l.addr, old == linkNew, err)
 	return true

@@ -4,6 +4,7 @@ package redlock
 
 import (
 	"context"
+	"errors"
 	"math/bits"
 	"sync"
 	"time"
@@ -210,6 +211,17 @@ func (r *round) incurable() bool {
 		}
 	}
 	return hopeless.unreachable()
+}
+
+// inTouch reports that a majority have answered or still may, if only that they are guarded.
+func (r *round) inTouch() bool {
+	votes, answers := r.snapshot()
+	for _, a := range answers {
+		if _, guarded := errors.AsType[*guardError](a.err); guarded {
+			votes.failed--
+		}
+	}
+	return !votes.unreachable()
 }
 
 // ask sends an operation that belongs to no claim.

@@ -83,6 +83,10 @@ func (m *Mutex) Resume(ctx context.Context, handle string) (*Lease, error) {
 		if err == nil {
 			h.spend(a.claim)
 		} else if errors.Is(err, ErrHeld) && ctx.Err() == nil {
+			// A node that lacks the key shows nothing unless such nodes rule a majority out.
+			if votes := a.round.tally(); votes.nodes-votes.no >= majority(votes.nodes) {
+				return a.round.noQuorum("swapped the key")
+			}
 			err = errSpent
 		}
 		return err
@@ -121,11 +125,7 @@ func (h *handle) restore(r *round) {
 func (h *handle) spend(c *claim) {
 	client, began := c.lock.client, time.Now()
 	now := instantOf(began)
-	c.mu.Lock()
-	if hold := time.Duration(h.HoldUntil)*time.Millisecond - now.wall; hold > 0 {
-		c.holdUntil = max(c.holdUntil, now.mono+min(hold, MaxTTL))
-	}
-	c.mu.Unlock()
+	c.holdFor(min(time.Duration(h.HoldUntil)*time.Millisecond-now.wall, MaxTTL))
 	r := client.releaseRound(&c.lock.target, string(h.Value), now)
 	client.busy.Add(1)
 	r.post(began, everyNode, 0)

@@ -135,8 +135,8 @@ func (c *claim) couldSpread(now instant) bool {
 }
 
 // renew posts a renewal, which spreads to the nodes without a live deadline. It
-// returns nil if the lease is over or too near its end. A round with a signal
-// is Extend's; any other is the watchdog's.
+// returns nil if the lease is over or too near its end. A round without a
+// signal is the watchdog's.
 func (c *claim) renew(signal chan struct{}) *round {
 	client, began := c.lock.client, time.Now()
 	now := instantOf(began)
@@ -163,6 +163,21 @@ func (c *claim) renew(signal chan struct{}) *round {
 
 	c.touched |= r.post(began, everyNode, 0)
 	return r
+}
+
+// holdFor lengthens the minimum hold, if need be, and writes it to the nodes.
+func (c *claim) holdFor(hold time.Duration) {
+	if hold <= 0 {
+		return
+	}
+	c.mu.Lock()
+	until := readClock().mono + hold
+	longer := until > c.holdUntil
+	c.holdUntil = max(c.holdUntil, until)
+	c.mu.Unlock()
+	if longer {
+		c.renew(make(chan struct{}, 1))
+	}
 }
 
 // reviewRenewal follows each answer to a renewal. A failed one is retried. A key

@@ -52,8 +52,12 @@ func (l *lock) waitVerb() arg {
 
 func (a *acquisition) waitOnNodes(ctx context.Context) error {
 	for {
-		won, err := a.ask(ctx, a.lock.waitVerb(), true)
-		a.queued = true
+		verb := a.lock.waitVerb()
+		if a.cutOff {
+			verb = verbTry
+		}
+		won, err := a.ask(ctx, verb, true)
+		a.queued = a.queued || !a.cutOff
 		if !won && err == nil {
 			won, err = a.rest(ctx)
 		}
@@ -81,6 +85,16 @@ func (a *acquisition) rest(ctx context.Context) (bool, error) {
 	}
 	client.setHoldUp(a, v.err)
 	pause := pollInterval + rand.N(pollInterval/3)
+	// A waiter that cannot reach a majority would head the line on the rest and
+	// block those who can. It keeps its ticket, and polls from outside.
+	wasCutOff := a.cutOff
+	if a.cutOff = !a.round.inTouch(); a.cutOff || wasCutOff {
+		a.withdraw()
+		if a.cutOff && client.pause(ctx, pause) != nil {
+			return false, a.stopped(ctx)
+		}
+		return false, nil
+	}
 	if v.frees > 0 {
 		pause = min(pause, v.frees+time.Millisecond)
 	}

@@ -122,13 +122,14 @@ local function release(op)
 end
 verbs.release, verbs.giveback = release, release
 
--- Releases under a minimum hold: the key stays for the life given.
+-- Releases under a minimum hold: the key stays for the life given. It never
+-- lengthens it, since it may arrive long after it was sent.
 function verbs.hold(op)
   for _, name in ipairs(op.names) do
     if tombstone(name, op.owner) then
       drop(name)
     elseif name.mine then
-      store(name, name.mine, tonumber(op.number))
+      store(name, name.mine, math.min(lifeLeft(name), tonumber(op.number)))
     end
     dequeue(name, op.owner)
   end

@@ -52,7 +52,7 @@ end
 local function handOff(name, waiter, fence)
   local previous = mark(waiter.bucket, fence)
   call('SET', name.key, withFence(waiter.value, fence), 'PX', waiter.life)
-  if tell(waiter.owner, 'grant', table.concat({fenceOf(waiter.value), previous, fence, name.key}, ' ')) then
+  if tell(waiter.owner, 'grant', table.concat({fenceOf(waiter.value), previous, fence}, ' ')) then
     call('ZREM', name.side, waiter.member)
   else
     call('DEL', name.key)
