@@ -77,7 +77,7 @@ func (a *acquisition) send(verb arg, grants bool) *round {
 	}
 	c.mu.Lock()
 	c.sends[0], c.sends[1] = send{proposal, now}, c.sends[0]
-	a.bid.woken = false
+	a.bid.woken = a.bid.woken && !grants
 	c.mu.Unlock()
 	a.post(r, began)
 	return r
@@ -229,13 +229,13 @@ func (a *acquisition) begin(least time.Duration) (fence uint64, begun bool) {
 	return fence, true
 }
 
-// abandon ends the present attempt, which still has to be released.
+// abandon ends the present attempt, which still has to be released, and
+// unregistered unless the next takes its place.
 func (a *acquisition) abandon() *claim {
 	c := a.claim
 	c.mu.Lock()
 	c.bid = nil
 	c.mu.Unlock()
-	a.lock.client.unregister(c)
 	a.claim = nil
 	return c
 }
@@ -255,7 +255,9 @@ func (a *acquisition) withdraw() {
 			}
 		}
 	}
-	a.abandon().release(refused, a.resumes.restore)
+	c := a.abandon()
+	a.lock.client.unregister(c)
+	c.release(refused, a.resumes.restore)
 }
 
 // interrupted is the error of a call whose context has ended.

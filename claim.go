@@ -43,13 +43,15 @@ type send struct {
 func (c *Client) register(claim *claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.claims[claim.owner] = claim
+	c.claims[ticketOf(claim.owner)] = claim
 }
 
 func (c *Client) unregister(claim *claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.claims, claim.owner)
+	if ticket := ticketOf(claim.owner); c.claims[ticket] == claim {
+		delete(c.claims, ticket)
+	}
 }
 
 func (c *Client) allClaims() []*claim {
@@ -78,7 +80,7 @@ func (c *claim) hear(r *round, i int, a answer) answer {
 	default:
 		o := offer{floor: unknownFloor, fence: r.fence, slot: r.slot}
 		if a.offer != nil {
-			o = *a.offer
+			o = a.offer.asOf(r.sent, c.lock.client.config.RestartGuard)
 			c.lock.client.fences.observe(max(o.floor, o.fence))
 			if o.slot == sameSlot {
 				o.slot = r.slot
@@ -156,31 +158,34 @@ func (c *claim) live(now instant) (nodes nodeSet) {
 	return nodes
 }
 
-// receive acts on a message from node i; lua/value.lua sends them. All are
+// receive acts on a message from a node; lua/value.lua sends them. All are
 // hints, since any may be lost, and each names the attempt that it is for.
-func (c *Client) receive(i int, payload string) {
-	const grantFields = 5 // grant, owner, the entry's proposal, previous mark, fence.
+func (c *Client) receive(from *link, payload string) {
+	const grantFields = 6 // grant, owner, the record's id, the entry's proposal, previous mark, fence.
 	fields := strings.SplitN(payload, " ", grantFields)
-	if len(fields) < 2 {
+	if len(fields) < 2 || len(fields[1]) != ownerEnd-ownerStart {
 		return
 	}
+	word, owner := fields[0], fields[1]
 	c.mu.Lock()
-	claim := c.claims[fields[1]]
+	claim, recordID := c.claims[ticketOf(owner)], from.recordID
 	c.mu.Unlock()
 	switch {
 	case claim == nil:
 		// A grant to an abandoned attempt is given back by that attempt's release.
 		// One to a lease that has ended must stand: it may be a minimum hold's.
-	case fields[0] == "grant" && len(fields) == grantFields:
-		var numbers numberReader
-		proposal, o := numbers.read(fields[2]), offer{floor: numbers.read(fields[3]), fence: numbers.read(fields[4])}
-		if !numbers.bad {
-			claim.takeOver(i, proposal, o)
+	case word == "revoke":
+		if claim.owner == owner {
+			claim.revoke()
 		}
-	case fields[0] == "wake":
-		claim.wake()
-	case fields[0] == "revoke":
-		claim.revoke()
+	case word == "grant" && claim.owner == owner && len(fields) == grantFields && fields[2] == recordID:
+		var numbers numberReader
+		proposal, o := numbers.read(fields[3]), offer{floor: numbers.read(fields[4]), fence: numbers.read(fields[5])}
+		if !numbers.bad {
+			claim.takeOver(from.index, proposal, o)
+		}
+	default:
+		claim.wake() // Also for an earlier attempt, whose give-back leaves the key free.
 	}
 }
 
@@ -196,10 +201,7 @@ func (c *claim) takeOver(i int, proposal uint64, o offer) {
 		if s.proposal != proposal {
 			continue
 		}
-		if o.fence < s.at.add(-min(proposalAge, client.config.RestartGuard/3)).microseconds() {
-			o.floor = max(o.floor, o.fence)
-		}
-		if c.confirm(i, s.at.add(client.validity(c.lock.firstLife())), o, false) {
+		if c.confirm(i, s.at.add(client.validity(c.lock.firstLife())), o.asOf(s.at, client.config.RestartGuard), false) {
 			if bid != nil {
 				nudge(bid.signal)
 			}

@@ -17,8 +17,7 @@ const (
 	unknownFloor = math.MaxUint64
 	// sameSlot stands for the slot that was asked for.
 	sameSlot = -1
-	// proposalAge is how much older than a waiter's own send a releaser's
-	// proposal may be. After a loss of data, only its being recent makes it high enough.
+	// proposalAge is how long a proposal counts as recent, at most.
 	proposalAge = time.Second
 )
 
@@ -27,6 +26,16 @@ type offer struct {
 	floor uint64 // The mark just before the grant, or something higher.
 	fence uint64 // The mark has been raised to this.
 	slot  int
+}
+
+// asOf returns o as an answer to a request that was sent then. Its fence may be a
+// releaser's or an earlier request's, and proves nothing unless it is recent:
+// after a loss of data, only the clock makes it high enough.
+func (o offer) asOf(sent instant, guard time.Duration) offer {
+	if o.fence < sent.add(-min(proposalAge, guard/3)).microseconds() {
+		o.floor = max(o.floor, o.fence)
+	}
+	return o
 }
 
 // merge combines two offers that a node made while it kept the key.

@@ -140,6 +140,11 @@ func (l *Lease) unlock() error {
 		defer client.busy.Done()
 	}
 	c.mu.Lock()
+	if c.holdGrew && c.sharers == 1 && !l.given { // A release only shortens, so write the hold once more.
+		c.mu.Unlock()
+		c.renew(make(chan struct{}, 1))
+		c.mu.Lock()
+	}
 	if l.given {
 		c.mu.Unlock()
 		return nil

@@ -33,11 +33,14 @@ type link struct {
 	mayBeGuarded atomic.Bool // Whether batches must look at the guard.
 
 	// Only the node's reader uses these.
-	guard     *guardError // As of the latest note.
-	lastHeard instant
-	lastRun   string
+	guard       *guardError // As of the latest note.
+	lastHeard   instant
+	lastRun     string
+	mayLackKeys bool // It has just been greeted, and had been down or has changed.
 
-	identities []string // What makes another link the same server. Guarded by Client.mu.
+	// Guarded by Client.mu, and empty while the link has no vote.
+	identities []string // What makes another link the same server.
+	recordID   string
 
 	mu      sync.Mutex
 	facts   node.Facts
@@ -74,7 +77,7 @@ func newLink(c *Client, index int, address node.Address) *link {
 // Greet vets the server behind a connection.
 func (l *link) Greet(conn *node.Conn) error {
 	c := l.client
-	_ = l.identify() // It may be another server by now.
+	_ = l.identify("", nil) // It may be another server by now.
 	facts, err := conn.Facts()
 	if err != nil {
 		return err
@@ -96,7 +99,8 @@ func (l *link) Greet(conn *node.Conn) error {
 		return err
 	}
 	fields := strings.Fields(record)
-	if err := l.identify(l.identitiesOf(facts, fields[len(fields)-1])...); err != nil {
+	recordID := fields[len(fields)-1]
+	if err := l.identify(recordID, l.identitiesOf(facts, recordID)); err != nil {
 		return err
 	}
 	changed := l.record != nil && l.record != arg(record)
@@ -105,10 +109,7 @@ func (l *link) Greet(conn *node.Conn) error {
 	if left := c.config.RestartGuard - age; left > 0 && !c.config.NoRestartGuard {
 		l.guard = &guardError{cause: fields[2], left: left}
 	}
-	// The node may lack keys. Renewing every lease is their spread or their reclaim.
-	if l.reportGuard(l.guard) || changed {
-		c.watchdog.renewAll()
-	}
+	l.mayLackKeys = l.reportGuard(l.guard) || changed
 	return nil
 }
 
@@ -150,18 +151,18 @@ func (l *link) identitiesOf(facts node.Facts, recordID string) []string {
 }
 
 // identify claims a server's one vote for l, in place of any that it had.
-func (l *link) identify(identities ...string) error {
+func (l *link) identify(recordID string, identities []string) error {
 	c := l.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.identities = nil
+	l.recordID, l.identities = "", nil
 	for _, other := range c.links {
 		if slices.ContainsFunc(identities, func(id string) bool { return slices.Contains(other.identities, id) }) {
 			return node.Incurable(fmt.Errorf(
 				"is a duplicate, the same server as %s, which has one vote: list only independent servers", other.addr))
 		}
 	}
-	l.identities = identities
+	l.recordID, l.identities = recordID, identities
 	return nil
 }
 
@@ -203,13 +204,19 @@ func (l *link) Answer(r *round, fields []string) {
 
 func (l *link) Fail(r *round, err error) { r.record(l.index, answer{err: err}) }
 
-func (l *link) Message(payload string) { l.client.receive(l.index, payload) }
+func (l *link) Message(payload string) { l.client.receive(l, payload) }
 
+// Down, with nil, renews every lease if the node may lack keys: that is their
+// spread or their reclaim.
 func (l *link) Down(err error) {
-	if err == nil {
-		l.reportGuard(l.guard)
-	} else {
+	if err != nil {
 		l.report(linkDown, err)
+		return
+	}
+	l.reportGuard(l.guard)
+	if l.mayLackKeys {
+		l.mayLackKeys = false
+		l.client.watchdog.renewAll()
 	}
 }
 

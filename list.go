@@ -114,13 +114,16 @@ func (l *link) scan(ctx context.Context, namePrefix string) (names []string, err
 	}
 	defer conn.Close()
 	prefix := l.client.config.Prefix
-	pattern := globEscaper.Replace(prefix+namePrefix) + "*"
+	// Embedded nodes cannot match bytes that are not UTF-8, so the pattern stops before any.
+	text, _, _ := strings.Cut(strings.ToValidUTF8(prefix+namePrefix, "\x00"), "\x00")
+	pattern := globEscaper.Replace(text) + "*"
 	for cursor := ""; cursor != "0"; {
 		var keys []string
 		page, err := redis.Values(conn.Do("SCAN", cmp.Or(cursor, "0"), "MATCH", pattern, "COUNT", scanPage, "TYPE", "string"))
 		if err == nil {
 			_, err = redis.Scan(page, &cursor, &keys)
 		}
+		keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix+namePrefix) })
 		if err == nil && len(keys) > 0 {
 			keys, err = redis.Strings(conn.Do("EVAL", redis.Args{listScript, len(keys)}.AddFlat(keys)...))
 		}

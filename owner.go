@@ -77,6 +77,8 @@ func (l *lock) value(a attempt, fence uint64, slot int) string {
 
 func ownerOf(value string) string { return value[ownerStart:ownerEnd] }
 
+func ticketOf(owner string) string { return owner[:ticketEnd-ownerStart] }
+
 // parseHolder reads a stored value.
 func parseHolder(value string) (Holder, error) {
 	bad := fmt.Errorf("a malformed value: %.40q", value)

@@ -50,7 +50,7 @@ type Client struct {
 	closeOnce sync.Once
 
 	mu     sync.Mutex
-	claims map[string]*claim // By owner: every attempt under way and every lease.
+	claims map[string]*claim // By ticket: the latest attempt of each call, and every lease.
 	lines  map[string]*line
 }
 

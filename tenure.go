@@ -21,6 +21,7 @@ type tenure struct {
 	until     instant       // The end of the validity.
 	askedFor  instant       // The end of a fixed TTL, or of the longest Extend.
 	holdUntil time.Duration // The end of a minimum hold.
+	holdGrew  bool          // Beyond what the acquire wrote.
 	renewAt   time.Duration
 	spreadAt  time.Duration // When to see whether nodes lack the key.
 
@@ -173,7 +174,7 @@ func (c *claim) holdFor(hold time.Duration) {
 	c.mu.Lock()
 	until := readClock().mono + hold
 	longer := until > c.holdUntil
-	c.holdUntil = max(c.holdUntil, until)
+	c.holdUntil, c.holdGrew = max(c.holdUntil, until), c.holdGrew || longer
 	c.mu.Unlock()
 	if longer {
 		c.renew(make(chan struct{}, 1))

@@ -35,7 +35,7 @@ func (a *acquisition) judge() verdict {
 		return verdict{outcome: outcomeNoQuorum, err: a.round.noQuorum("granted")}
 	}
 	v := verdict{outcome: outcomeSplit, err: ErrHeld}
-	ticket := a.lock.value(a.attempt, 0, 0)[ownerStart:ticketEnd]
+	ticket := ticketOf(ownerOf(a.lock.value(a.attempt, 0, 0)))
 	sightings := map[string]int{}
 	var lives []time.Duration
 	for _, answer := range answers {

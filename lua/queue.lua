@@ -48,11 +48,12 @@ local function enqueue(name, op, verb)
 end
 
 -- Gives the free key to a waiter that is listening. The message comes last:
--- once it is out, the grant must stand.
+-- once it is out, the grant must stand. It names the record's id, since channels
+-- are shared by all databases of a server.
 local function handOff(name, waiter, fence)
   local previous = mark(waiter.bucket, fence)
   call('SET', name.key, withFence(waiter.value, fence), 'PX', waiter.life)
-  if tell(waiter.owner, 'grant', table.concat({fenceOf(waiter.value), previous, fence}, ' ')) then
+  if tell(waiter.owner, 'grant', table.concat({match(record, '%S+$'), fenceOf(waiter.value), previous, fence}, ' ')) then
     call('ZREM', name.side, waiter.member)
   else
     call('DEL', name.key)

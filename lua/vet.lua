@@ -59,7 +59,8 @@ if uptime >= 0 then
     forgot(now, 'eviction')
   end
   -- No restart explains it: the server was flushed, or another took its address.
-  if (not sameRun or run ~= ARGV[7]) and silence >= 0 and uptime > silence then
+  local noted = sameRun and tonumber(old.since) > now - silence -- By another client, since this one last heard.
+  if (not sameRun or run ~= ARGV[7]) and silence >= 0 and uptime > silence and not noted then
     forgot(now, 'loss')
   end
   if old.evicts == '1' and evicts == '0' then

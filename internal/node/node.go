@@ -27,7 +27,7 @@ const (
 type Handler[Op any] interface {
 	// Greet prepares a connection for batches. An error keeps the node down.
 	Greet(*Conn) error
-	// Down reports why operations are failing, or nil when that has ended.
+	// Down reports why operations are failing, or nil when they are taken again.
 	Down(error)
 	// Encode appends the arguments of EVALSHA for ops.
 	Encode(args []any, ops []Op) []any
@@ -129,6 +129,7 @@ func (n *Node[Op]) stayConnected(ctx context.Context) {
 		if conn != nil {
 			conn.Close()
 			conn = nil
+			n.resubscribe()
 		}
 	}
 }
@@ -150,7 +151,6 @@ func (n *Node[Op]) probeStalls(ctx context.Context) {
 				probe.Close()
 				if sleep(ctx, maxPause) && n.isStalled(silent) {
 					silent.Close()
-					n.resubscribe()
 				}
 			}
 		}

@@ -74,8 +74,8 @@ func (n *Node[Op]) sendMore() {
 func (n *Node[Op]) resume(conn *Conn) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.conn, n.reading = conn, conn
-	n.clearFault()
+	n.conn, n.reading, n.fault = conn, conn, nil
+	n.handler.Down(nil)
 	n.dispatch(time.Now())
 	signal(n.greeted)
 }
@@ -117,15 +117,11 @@ func (n *Node[Op]) takeBatch(batch []entry[Op], atLeast int) ([]entry[Op], error
 	batch = append(batch, n.sent[:n.batches[0]]...)
 	n.sent, n.batches = dropFront(n.sent, len(batch)), dropFront(n.batches, 1)
 	n.quietSince = time.Now()
-	n.clearFault()
-	return batch, nil
-}
-
-func (n *Node[Op]) clearFault() {
 	if n.fault != nil {
 		n.fault = nil
 		n.handler.Down(nil)
 	}
+	return batch, nil
 }
 
 // forbid handles a batch that the ACL denied, perhaps for one key alone. A
