@@ -1,0 +1,174 @@
+package main
+
+// That the benchmark runs and judges rightly. Nothing here asserts a speed.
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock/internal/cluster"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func needServers(t *testing.T) {
+	t.Helper()
+	if _, err := cluster.ServerBinary(); err != nil && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+}
+
+// bench runs the command, and returns its Markdown and its JSON.
+func bench(t *testing.T, args ...string) (string, *report) {
+	t.Helper()
+	needServers(t)
+	var out bytes.Buffer
+	file := filepath.Join(t.TempDir(), "run.json")
+	must(t, execute(t.Context(), append(args, "--quick", "--json", file), &out, io.Discard))
+	r, err := loadReport(file)
+	must(t, err)
+	return out.String(), r
+}
+
+func TestSavedRunGivesTheSameTablesAndAChart(t *testing.T) {
+	dir := t.TempDir()
+	profile, saved, chart := filepath.Join(dir, "cpu"), filepath.Join(dir, "run.json"), filepath.Join(dir, "chart.svg")
+	tables, r := bench(t, "--cases", "goroutines-16", "--turns", "2", "--cpuprofile", profile)
+	for i, e := range field() {
+		if got := r.Cases[0].Entrants[i]; len(got.values(p99)) != 2 || !strings.Contains(tables, "| "+e.name) {
+			t.Errorf("%s lacks its two turns or its row: %+v\n%s", e.name, got, tables)
+		}
+	}
+	must(t, r.save(saved))
+	if again, _ := bench(t, "--from", saved, "--chart", chart); again != tables {
+		t.Errorf("from JSON:\n%s\nmeasured:\n%s", again, tables)
+	}
+	for file, want := range map[string]string{chart: "16 goroutines", profile: "\x1f\x8b"} {
+		if data, err := os.ReadFile(file); !bytes.Contains(data, []byte(want)) {
+			t.Errorf("%s lacks %q: %v", file, want, err)
+		}
+	}
+}
+
+func TestEachWorkloadGivesItsFigure(t *testing.T) {
+	want := map[string]metric{
+		"tls": p50, "evicting-1": p50, "kinds-1": p50, "multi-100": p50, "hung-soak": keysLeft, "hot-8-dead": p99,
+		"handoff": roundTrips, "idle-waiters": commands, "leases-few": leaseBytes, "list": p50, "run": overhead,
+	}
+	args := []string{"--only", "redlock", "--soak", "300ms", "--leases", "500", "--lease-ttl", "3s", "--keys", "1000"}
+	for name := range want {
+		args = append(args, "--cases", name)
+	}
+	_, r := bench(t, args...)
+	for name, m := range want {
+		if _, ok := r.find(name).best(ours.name, m); !ok {
+			t.Errorf("%s has no %s", name, m)
+		}
+	}
+}
+
+func TestOwnNodesKeepTheirKeysAndTheirSecrets(t *testing.T) {
+	needServers(t)
+	r, err := openRig(t.Context(), &settings{prefix: "bench:"}, layout{count: 1})
+	must(t, err)
+	defer r.close()
+	server := r.cluster.Node(0)
+	_, err = server.Do("SET", "precious", "kept")
+	must(t, err)
+	_, err = server.Do("ACL", "SETUSER", "tester", "on", ">s3cret", "~bench:*", "&bench:*", "+@all", "-flushall", "-flushdb", "-config")
+	must(t, err)
+
+	tables, report := bench(t, "--nodes", " redis://tester:s3cret@"+server.Addr()+", ", "--cases", "goroutines-1,hung,list")
+	for _, e := range report.find("goroutines-1").Entrants {
+		if e.Errors > 0 || len(e.values(p50)) == 0 {
+			t.Errorf("%s could not keep to the prefix: %+v", e.Name, e)
+		}
+	}
+	if report.find("hung").Skipped == "" || report.find("list").Skipped == "" || strings.Contains(tables, "s3cret") {
+		t.Errorf("a case that changes servers ran, or the password shows:\n%s", tables)
+	}
+	if value, err := redis.String(server.Do("GET", "precious")); value != "kept" {
+		t.Errorf("the user's key is now %q: %v", value, err)
+	}
+}
+
+type fakeLease uint64
+
+func (fakeLease) Unlock(context.Context) error { return nil }
+func (l fakeLease) Fence() uint64              { return uint64(l) }
+
+func TestRefereeCatchesOverlapsAndStaleFences(t *testing.T) {
+	var judge referee
+	must(t, judge.enter(fakeLease(5)))
+	if err := judge.enter(fakeLease(6)); !errors.Is(err, errOverlap) {
+		t.Errorf("a second holder: %v", err)
+	}
+	must(t, errors.Join(judge.leave(fakeLease(5)), judge.leave(fakeLease(6))))
+	if err := judge.enter(fakeLease(6)); !errors.Is(err, errFenceFell) {
+		t.Errorf("a repeated fence: %v", err)
+	}
+}
+
+func TestErrorsAreShownAndFailTheRun(t *testing.T) {
+	needServers(t)
+	broken := entrant{name: ours.name, open: func(context.Context, *rig) (locker, error) {
+		return locker{Close: func() {}, Lock: func(context.Context, string) (lease, error) { return nil, errors.New("no luck") }}, nil
+	}}
+	runner := &runner{settings: &settings{turn: time.Millisecond, turns: 1, prefix: "b:"}, progress: io.Discard}
+	r := runner.run(t.Context(), []benchCase{{nodes: layout{count: 1}, entrants: []entrant{broken}, work: load{goroutines: 1}.cycles}})
+	var out bytes.Buffer
+	must(t, writeMarkdown(&out, r))
+	if cycles, _ := r.Cases[0].best(ours.name, rate); cycles != 0 || r.failure() == nil || !strings.Contains(out.String(), "no luck") {
+		t.Errorf("failure is %v for:\n%s", r.failure(), &out)
+	}
+}
+
+func TestTargetsCompareMediansWithTheBestPeer(t *testing.T) {
+	rates := func(name string, values ...float64) entrantResult {
+		e := entrantResult{Name: name}
+		for _, value := range values {
+			e.Turns = append(e.Turns, figures{rate: value})
+		}
+		return e
+	}
+	r := &report{Cases: []caseResult{{Name: "goroutines-16", Entrants: []entrantResult{
+		rates("redlock variant", 999), rates("redsync a", 10, 500, 20), rates("redsync b", 30, 50),
+		rates("redlock", 1, 60, 900), rates(floor.name, 999),
+	}}}}
+	var rows [][]string
+	for _, target := range targets() {
+		if row := target.judge(r); row != nil {
+			rows = append(rows, row[2:])
+		}
+	}
+	if len(rows) != 1 || !slices.Equal(rows[0], []string{"1.50x", "at least 2", "**missed**"}) {
+		t.Errorf("got %q", rows)
+	}
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"--cases=nope": `"nope"`, "--turns=0": "--turns", "--nodes=,": "--nodes", "--prefix=": "--prefix",
+		"--chart=x.gif": ".svg", "--nodes=redis://:s3cret@127.0.0.1:port": "node 1", "hot-8": "--cases",
+	} {
+		err := execute(t.Context(), []string{"--list", args}, io.Discard, io.Discard)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}

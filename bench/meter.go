@@ -1,0 +1,101 @@
+package main
+
+// What a stretch of work costs this process and the servers.
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// cost holds running totals, or the difference of two readings.
+type cost struct {
+	seconds   float64
+	clientCPU float64 // Seconds.
+	serverCPU float64 // Seconds, over the healthy nodes.
+	commands  float64 // Over the healthy nodes, those inside scripts included.
+	allocs    float64
+}
+
+// measure runs work, under the profiler if the turn is profiled.
+func (t *turn) measure(work func()) (cost, error) {
+	runtime.GC()
+	before, err := t.rig.readCost()
+	if err != nil {
+		return cost{}, err
+	}
+	var took time.Duration
+	err = t.profiles.during(func() {
+		start := time.Now()
+		work()
+		took = time.Since(start)
+	})
+	after, readErr := t.rig.readCost()
+	return cost{
+		seconds:   took.Seconds(),
+		clientCPU: after.clientCPU - before.clientCPU,
+		serverCPU: after.serverCPU - before.serverCPU,
+		commands:  after.commands - before.commands - float64(len(t.rig.watched)), // Less the first reading's INFO.
+		allocs:    after.allocs - before.allocs,
+	}, errors.Join(err, readErr)
+}
+
+func (r *rig) readCost() (c cost, err error) {
+	for _, conn := range r.watched {
+		info, err := readInfo(conn)
+		if err != nil {
+			return c, err
+		}
+		for field, total := range map[string]*float64{
+			"used_cpu_sys": &c.serverCPU, "used_cpu_user": &c.serverCPU, "total_commands_processed": &c.commands,
+		} {
+			value, err := strconv.ParseFloat(info[field], 64)
+			if err != nil {
+				return c, fmt.Errorf("a node's INFO has no %s", field)
+			}
+			*total += value
+		}
+	}
+	var usage syscall.Rusage
+	err = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	c.clientCPU = time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	c.allocs = float64(memory.Mallocs)
+	return c, err
+}
+
+// liveBytes collects garbage, twice to empty sync.Pools, and returns what is left.
+func liveBytes() float64 {
+	runtime.GC()
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	return float64(memory.HeapAlloc)
+}
+
+func (t *turn) recordCycles(completed int, c cost) {
+	t.figures[rate] = 0
+	if completed == 0 {
+		return
+	}
+	n := float64(completed)
+	t.figures[rate] = n / c.seconds
+	t.figures[serverCPU] = c.serverCPU * 1e6 / n
+	if t.rig.rtts == nil { // The proxies would count as the client.
+		t.figures[clientCPU] = c.clientCPU * 1e6 / n
+		t.figures[allocs] = c.allocs / n
+	}
+}
+
+func (t *turn) recordTimes(times []time.Duration) {
+	if len(times) > 0 {
+		t.figures[p50] = milliseconds(quantile(times, 0.5))
+		t.figures[p99] = milliseconds(quantile(times, 0.99))
+	}
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }
