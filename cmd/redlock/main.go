@@ -3,17 +3,91 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/redlock/redlock/internal/job"
 )
 
 func main() {
-	root := &cobra.Command{Use: "redlock", Short: "Locks across machines, on a majority of independent Redis nodes", Version: version(), SilenceUsage: true}
-	root.AddCommand(demoCommand())
-	if root.Execute() != nil {
-		os.Exit(1)
+	job.Main()
+	root, accepted := rootCommand(), false
+	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+	cmd, err := root.ExecuteC()
+	if err != nil && !accepted {
+		err = usageError("%w\nSee '%s --help'.", err, cmd.CommandPath())
+	}
+	os.Exit(report(err))
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "redlock",
+		Short: "Locks across machines, on a majority of independent Redis nodes",
+		Long:  "Locks across machines, on a majority of independent Redis nodes.\n\n" + settingsHelp,
+		Example: `  redlock demo
+  export REDLOCK_NODES=redis1,redis2,redis3
+  redlock init
+  redlock run backup -- ./backup.sh
+  redlock status backup`,
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	cobra.EnableCommandSorting = false
+	s := newSettings(root.PersistentFlags())
+	root.AddCommand(runCommand(s), statusCommand(s), listCommand(s), unlockCommand(s),
+		doctorCommand(s), initCommand(s), devCommand(s), demoCommand())
+	root.SetFlagErrorFunc(flagError)
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		cmd.Flags().SortFlags = false
+		if cmd.Name() == "completion" {
+			// Left alone, it answers an unknown shell with its help and success.
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return usageError("name a shell: bash, zsh, fish or powershell")
+			}
+		}
+	}
+	return root
+}
+
+// flagError names an unknown flag without the rest of its word, which in
+// "-psecret" is a password.
+func flagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	name := "--" + unknown.GetSpecifiedName()
+	if unknown.GetSpecifiedShortnames() != "" {
+		name = name[1:]
+	}
+	switch {
+	case name == "--password" || name == "--pass":
+		return fmt.Errorf("unknown flag %s, since anybody can read a command line: use --password-file or REDLOCK_PASSWORD", name)
+	case cmd.Name() == "run":
+		return fmt.Errorf("unknown flag %s: if it is the command's, put -- before the command", printable(name))
+	}
+	return fmt.Errorf("unknown flag %s", printable(name))
+}
+
+// arguments accepts from least to most of them. It quotes none: a stray one is
+// often a node, with its password, from a list that lacks its quotes.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return fmt.Errorf("the lock's name is missing: redlock %s", cmd.Use)
+		case len(args) > most:
+			return fmt.Errorf("too many arguments for 'redlock %s': put quotes around a name or a node list that has spaces", cmd.Use)
+		}
+		return nil
 	}
 }
 

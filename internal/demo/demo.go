@@ -18,9 +18,9 @@ import (
 const (
 	nodes   = 5
 	sellers = 4
-	tickets = 90
-	killAt  = 60 // Tickets left when two nodes die.
-	cutAt   = 30 // Tickets left when the holder is cut off.
+	tickets = 30
+	killAt  = 20 // Tickets left when two nodes die.
+	cutAt   = 10 // Tickets left when the holder is cut off.
 	ttl     = time.Second
 )
 

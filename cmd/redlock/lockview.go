@@ -1,0 +1,147 @@
+package main
+
+// A lock as status, list and unlock print it. The JSON names are a contract.
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/redlock/redlock"
+)
+
+type lockView struct {
+	Name       string       `json:"name"`
+	NameBase64 []byte       `json:"name_base64,omitempty"` // For a name that JSON cannot carry.
+	State      string       `json:"state"`
+	Held       bool         `json:"held"`
+	Holders    []holderView `json:"holders"`
+	Waiters    int          `json:"waiters"`
+	TimeLeft   milliseconds `json:"time_left_ms"`
+	Nodes      []nodeView   `json:"nodes,omitempty"`
+}
+
+type holderView struct {
+	ID       string       `json:"id"`
+	Kind     redlock.Kind `json:"kind"`
+	Label    string       `json:"label"`
+	Value    string       `json:"value,omitempty"`
+	Fence    uint64       `json:"fence"`
+	TimeLeft milliseconds `json:"time_left_ms"`
+	Nodes    int          `json:"nodes"`
+}
+
+type nodeView struct {
+	Addr     string       `json:"addr"`
+	State    string       `json:"state"`
+	Guarded  bool         `json:"guarded"`
+	Holders  []holderView `json:"holders"`
+	Waiters  int          `json:"waiters"`
+	TimeLeft milliseconds `json:"time_left_ms"`
+	Error    string       `json:"error,omitempty"`
+}
+
+func viewLock(s redlock.Status) lockView {
+	view := lockView{
+		Name: s.Name, State: lockState(s.Held, s.Foreign, nil), Held: s.Held,
+		Holders: viewHolders(s.Holders), Waiters: s.Waiters, TimeLeft: toMilliseconds(s.TimeLeft),
+	}
+	if !utf8.ValidString(s.Name) {
+		view.NameBase64 = []byte(s.Name)
+	}
+	for _, n := range s.Nodes {
+		view.Nodes = append(view.Nodes, nodeView{
+			Addr: n.Addr, State: lockState(n.Held, n.Foreign, n.Err), Guarded: n.Guarded,
+			Holders: viewHolders(n.Holders), Waiters: n.Waiters, TimeLeft: toMilliseconds(n.TimeLeft), Error: cause(n.Err),
+		})
+	}
+	return view
+}
+
+func lockState(held, foreign bool, err error) string {
+	switch {
+	case err != nil:
+		return "unknown"
+	case foreign:
+		return "foreign"
+	case held:
+		return "held"
+	}
+	return "free"
+}
+
+func viewHolders(holders []redlock.Holder) []holderView {
+	views := make([]holderView, len(holders))
+	for i, h := range holders {
+		views[i] = holderView{h.ID, h.Kind, h.Label, h.Value, h.Fence, toMilliseconds(h.TimeLeft), h.Nodes}
+	}
+	return views
+}
+
+func (v lockView) String() string {
+	text := printable(v.Name) + ": " + strings.Replace(v.State, "foreign", "held by another program", 1)
+	if v.Waiters > 0 {
+		text += fmt.Sprintf(", %d waiting", v.Waiters)
+	}
+	text += "\n\n"
+	if len(v.Holders) > 0 {
+		text += holderTable(v.Holders).String() + "\n"
+	}
+	nodes := table{{"NODE", "STATE", "HOLDER", "EXPIRES", "NOTE"}}
+	for _, n := range v.Nodes {
+		holder, note := count(len(n.Holders), "holder"), n.Error
+		switch len(n.Holders) {
+		case 0:
+			holder = ""
+		case 1:
+			holder = n.Holders[0].Label
+		}
+		if n.Guarded {
+			note = cmp.Or(note, "restart guard")
+		}
+		nodes.add(n.Addr, n.State, holder, n.TimeLeft.String(), note)
+	}
+	return text + nodes.String()
+}
+
+func holderTable(holders []holderView) table {
+	t := table{{"HOLDER", "KIND", "FENCE", "EXPIRES", "NODES"}}
+	for _, h := range holders {
+		t.add(h.Label, string(h.Kind), strconv.FormatUint(h.Fence, 10), h.TimeLeft.String(), strconv.Itoa(h.Nodes))
+		if h.Kind == redlock.KindElection { // It has one holder.
+			t[0], t[len(t)-1] = append(t[0], "VALUE"), append(t[len(t)-1], h.Value)
+		}
+	}
+	return t
+}
+
+type lockList []lockView
+
+// String has a row for each holder.
+func (locks lockList) String() string {
+	t := table{{"NAME", "KIND", "HOLDER", "FENCE", "EXPIRES", "WAITING"}}
+	for _, lock := range locks {
+		waiting := strconv.Itoa(lock.Waiters)
+		if len(lock.Holders) == 0 {
+			t.add(lock.Name, "", "", "", lock.TimeLeft.String(), waiting)
+		}
+		for _, h := range lock.Holders {
+			t.add(lock.Name, string(h.Kind), h.Label, strconv.FormatUint(h.Fence, 10), h.TimeLeft.String(), waiting)
+		}
+	}
+	return t.String()
+}
+
+type revocation struct {
+	Name    string       `json:"name"`
+	Revoked []holderView `json:"revoked"` // As seen just before.
+}
+
+func (r revocation) String() string {
+	if len(r.Revoked) == 0 {
+		return printable(r.Name) + ": not held\n"
+	}
+	return fmt.Sprintf("%s: revoked %s\n\n%v", printable(r.Name), count(len(r.Revoked), "lease"), holderTable(r.Revoked))
+}

@@ -1,0 +1,118 @@
+package main
+
+// Tables and JSON. Names and labels come from other programs, so neither form
+// lets one drive the terminal.
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+)
+
+// blank fills a cell that has no value.
+const blank = "-"
+
+// printable returns text as it is if that is safe and unambiguous, and otherwise
+// quoted, with escapes.
+func printable(text string) string {
+	if utf8.ValidString(text) && text == strings.TrimSpace(text) && !strings.HasPrefix(text, `"`) &&
+		!strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+// table is rows of cells, the first of them the heading.
+type table [][]string
+
+func (t *table) add(cells ...string) { *t = append(*t, cells) }
+
+func (t table) String() string {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range t {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = printable(cell); cell == "" {
+				cells[i] = blank
+			}
+		}
+		fmt.Fprintln(w, strings.Join(cells, "\t"))
+	}
+	w.Flush()
+	return text.String()
+}
+
+// format is the choice between text and JSON.
+type format struct{ json bool }
+
+func (f *format) addFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.json, "json", false, "print JSON")
+}
+
+// show prints a result: its fields as JSON, or else its String.
+func (f *format) show(result fmt.Stringer) error {
+	if !f.json {
+		_, err := fmt.Fprint(os.Stdout, result)
+		return err
+	}
+	encoded, err := json.MarshalIndent(result, "", "  ")
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	for _, r := range string(encoded) { // The encoder escapes only the C0 controls.
+		if r == '\n' || strconv.IsPrint(r) {
+			text.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&text, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Fprintln(os.Stdout, text.String())
+	return err
+}
+
+// milliseconds is a span that JSON shows as a number.
+type milliseconds float64
+
+func toMilliseconds(d time.Duration) milliseconds { return milliseconds(d.Microseconds()) / 1000 }
+
+// String is rounded for reading, and empty for zero.
+func (m milliseconds) String() string {
+	d := time.Duration(m * milliseconds(time.Millisecond))
+	switch {
+	case d <= 0:
+		return ""
+	case d < time.Second:
+		return fmt.Sprintf("%.1fms", float64(m))
+	case d < time.Minute:
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return d.Round(time.Second).String()
+}
+
+// count is "1 node" or "2 nodes".
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// cause is the text of an error that may be nil.
+func cause(err error) string {
+	if err == nil {
+		return ""
+	}
+	return reword(err)
+}

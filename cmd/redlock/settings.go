@@ -1,0 +1,245 @@
+package main
+
+// How to reach the nodes: flags, the variables behind them, and the files they name.
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/node"
+)
+
+type settings struct {
+	flags *pflag.FlagSet
+
+	nodes                   []string
+	prefix                  string
+	ttl, guard, nodeTimeout duration
+	driftFactor             float64
+	noGuard, verbose        bool
+
+	user, passwordFile                    string
+	tls                                   bool
+	tlsCA, tlsCert, tlsKey, tlsServerName string
+}
+
+func newSettings(f *pflag.FlagSet) *settings {
+	s := &settings{flags: f, ttl: duration(30 * time.Second), guard: duration(30 * time.Second), nodeTimeout: duration(time.Second)}
+	f.StringArrayVar(&s.nodes, "nodes", nil, "`list` of host:port or URLs, split by commas or white space")
+	f.StringVar(&s.prefix, "prefix", "", "`text` before every key and channel")
+	f.Var(&s.ttl, "ttl", "how long a lock outlives a holder that dies")
+	f.Var(&s.guard, "restart-guard", "how long a restarted node makes no grant")
+	f.BoolVar(&s.noGuard, "no-restart-guard", false, "for nodes that never lose a write, or throwaway ones")
+	f.Var(&s.nodeTimeout, "node-timeout", "how long to wait for a silent node")
+	f.Float64Var(&s.driftFactor, "drift-factor", 0.01, "how much faster one clock may run than another")
+	f.StringVar(&s.user, "user", "", "`name` of the ACL user")
+	f.StringVar(&s.passwordFile, "password-file", "", "`file` with the password; or set REDLOCK_PASSWORD")
+	f.BoolVar(&s.tls, "tls", false, "use TLS, as any --tls-* flag implies")
+	f.StringVar(&s.tlsCA, "tls-ca", "", "PEM `file` of authorities to trust, in place of the system's")
+	f.StringVar(&s.tlsCert, "tls-cert", "", "PEM `file` of the client's certificate")
+	f.StringVar(&s.tlsKey, "tls-key", "", "PEM `file` of its key, unless that is in --tls-cert")
+	f.StringVar(&s.tlsServerName, "tls-server-name", "", "`name` to expect in the nodes' certificates")
+	f.BoolVar(&s.verbose, "verbose", false, "log changes in the nodes' state to stderr")
+	return s
+}
+
+// settingsHelp ends the help of the root command.
+const settingsHelp = `Each flag below but --help and --version has a variable, such as REDLOCK_NODES
+for --nodes and REDLOCK_TLS_CA for --tls-ca. A duration is a number of seconds
+(10, 0.5) or has units (500ms, 1h30m).`
+
+// readEnvironment fills in the flags that were not given. It runs after parsing,
+// so that no value can show as a default in the help.
+func (s *settings) readEnvironment() (err error) {
+	s.flags.VisitAll(func(f *pflag.Flag) {
+		name := "REDLOCK_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		value := strings.TrimRight(os.Getenv(name), "\r\n")
+		if f.Value.Type() != "string" {
+			value = strings.TrimSpace(value)
+		}
+		if f.Changed || value == "" || err != nil {
+			return
+		}
+		if cause := f.Value.Set(value); cause != nil {
+			hints := map[string]string{"bool": "write true or false", "float64": "write a number, such as 0.01"}
+			err = fmt.Errorf("%s is %q: %s", name, value, cmp.Or(hints[f.Value.Type()], cause.Error()))
+		}
+	})
+	return err
+}
+
+// config is the library's Config, or a usage error.
+func (s *settings) config() (config redlock.Config, err error) {
+	if err := s.readEnvironment(); err != nil {
+		return config, usageError("%w", err)
+	}
+	config = s.tuning()
+	var errs [4]error
+	config.Nodes, errs[0] = splitNodes(strings.Join(s.nodes, ","))
+	config.Credentials, errs[1] = s.credentials(config.Nodes)
+	config.TLS, errs[2] = s.tlsConfig()
+	if s.ttl == 0 || s.guard == 0 || s.nodeTimeout == 0 || s.driftFactor == 0 { // The library would take its default.
+		errs[3] = errors.New("--ttl, --restart-guard, --node-timeout and --drift-factor must be above zero")
+	}
+	if err := cmp.Or(errs[:]...); err != nil {
+		return config, usageError("%w", err)
+	}
+	return config, nil
+}
+
+// tuning is the part of the Config that does not depend on which the nodes are.
+func (s *settings) tuning() redlock.Config {
+	handler := slog.DiscardHandler
+	if s.verbose {
+		handler = slog.NewTextHandler(os.Stderr, nil)
+	}
+	return redlock.Config{
+		Prefix:         s.prefix,
+		TTL:            time.Duration(s.ttl),
+		RestartGuard:   time.Duration(s.guard),
+		NoRestartGuard: s.noGuard,
+		NodeTimeout:    time.Duration(s.nodeTimeout),
+		DriftFactor:    s.driftFactor,
+		Logger:         slog.New(handler),
+	}
+}
+
+func (s *settings) connect() (*redlock.Client, error) {
+	config, err := s.config()
+	if err != nil {
+		return nil, err
+	}
+	return redlock.New(config)
+}
+
+// withClient makes a command's RunE of a function that needs a client.
+func (s *settings) withClient(run func(context.Context, *redlock.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		client, err := s.connect()
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return run(cmd.Context(), client, args)
+	}
+}
+
+func splitNodes(list string) ([]string, error) {
+	nodes := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(nodes) == 0 {
+		return nil, errors.New("no nodes: set REDLOCK_NODES or --nodes, as in redis1:6379,redis2:6379,redis3:6379; `redlock dev` runs some to try")
+	}
+	// The halves of a password that was split would pass for hosts, and be printed as such.
+	open := 0 // The position of a URL that has not had its "@".
+	for i, text := range nodes {
+		isURL, hasLogin := strings.Contains(text, "://"), strings.Contains(text, "@")
+		switch {
+		case !isURL && hasLogin && open > 0:
+			return nil, fmt.Errorf("node %d: the password has a comma or a space: write %%2C or %%20, or use --password-file", open)
+		case hasLogin:
+			open = 0
+		case isURL:
+			open = i + 1
+		}
+	}
+	return nodes, nil
+}
+
+// credentials overrides each half of an address's login that has a setting.
+func (s *settings) credentials(nodes []string) (func(context.Context, string) (string, string, error), error) {
+	password, err := s.password()
+	if err != nil || s.user == "" && password == "" {
+		return nil, err
+	}
+	logins := map[string]node.Address{}
+	for _, text := range nodes {
+		address, _ := node.ParseAddress(text) // New reports a bad one.
+		logins[address.Addr] = address
+	}
+	return func(_ context.Context, addr string) (string, string, error) {
+		return cmp.Or(s.user, logins[addr].User), cmp.Or(password, logins[addr].Password), nil
+	}, nil
+}
+
+// password drops line endings, and keeps spaces: they may be part of it.
+func (s *settings) password() (string, error) {
+	if s.passwordFile == "" {
+		return strings.TrimRight(os.Getenv("REDLOCK_PASSWORD"), "\r\n"), nil
+	}
+	content, err := os.ReadFile(s.passwordFile)
+	if err != nil {
+		// Without the path, in case that is the password itself.
+		return "", fmt.Errorf("--password-file: %w", errors.Unwrap(err))
+	}
+	password := strings.Trim(strings.TrimPrefix(string(content), "\uFEFF"), "\r\n")
+	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
+		return "", errors.New("--password-file: the file must hold the password alone, as one line of UTF-8")
+	}
+	return password, nil
+}
+
+// tlsConfig is nil unless a setting asks for TLS.
+func (s *settings) tlsConfig() (config *tls.Config, err error) {
+	if s.tls || cmp.Or(s.tlsCA, s.tlsCert, s.tlsKey, s.tlsServerName) != "" {
+		config = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: s.tlsServerName}
+	}
+	if s.tlsCA != "" {
+		authorities, err := os.ReadFile(s.tlsCA)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("--tls-ca: %s has no PEM certificate", printable(s.tlsCA))
+		}
+	}
+	if s.tlsCert == "" && s.tlsKey != "" {
+		return nil, errors.New("--tls-key needs --tls-cert")
+	}
+	if s.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(s.tlsCert, cmp.Or(s.tlsKey, s.tlsCert))
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert, --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return config, nil
+}
+
+// duration is a flag that takes a bare number as seconds, as flock(1) and sleep(1) do.
+type duration time.Duration
+
+func (d *duration) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if strings.Trim(text, "+.0123456789") == "" {
+		text += "s"
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 {
+		return errors.New("write a number of seconds (10, 0.5) or a duration in ms, s, m and h (500ms, 1h30m), not below zero")
+	}
+	*d = duration(parsed)
+	return nil
+}
+
+// String gives "0" for zero, which the help then leaves out as a default.
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return time.Duration(*d).String()
+}
+
+func (*duration) Type() string { return "duration" }

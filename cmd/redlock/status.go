@@ -1,0 +1,150 @@
+package main
+
+// The commands on locks that others hold: status, list and unlock.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/redlock/redlock"
+)
+
+func statusCommand(s *settings) *cobra.Command {
+	var out format
+	cmd := &cobra.Command{
+		Use:   "status NAME",
+		Short: "Show who holds a lock, and each node's view of it",
+		Long:  "Show who holds a lock, and each node's view of it.\n\nExits 0 whether it is held or free, and 69 if too few nodes answer to tell.",
+		Example: `  redlock status backup
+  redlock status backup --json | jq -r '.holders[].label'`,
+		Args:              arguments(1, 1),
+		ValidArgsFunction: s.completeName,
+		RunE: s.withClient(func(ctx context.Context, client *redlock.Client, args []string) error {
+			status, err := client.Inspect(ctx, args[0])
+			if len(status.Nodes) == 0 {
+				return err
+			}
+			view := viewLock(status)
+			if err != nil {
+				view.State = "unknown"
+			}
+			return cmp.Or(out.show(view), err)
+		}),
+	}
+	out.addFlag(cmd)
+	return cmd
+}
+
+func listCommand(s *settings) *cobra.Command {
+	var out format
+	cmd := &cobra.Command{
+		Use:   "list [PREFIX]",
+		Short: "List the locks that are held",
+		Long: `List the locks that are held, or those whose names begin with PREFIX, which is
+plain text and not a pattern. It scans each node's whole database.`,
+		Example: `  redlock list
+  redlock list order: --json`,
+		Args:              arguments(0, 1),
+		ValidArgsFunction: s.completeName,
+		RunE: s.withClient(func(ctx context.Context, client *redlock.Client, args []string) error {
+			locks := lockList{}
+			for status, err := range client.List(ctx, strings.Join(args, "")) {
+				if err != nil {
+					return err
+				}
+				status.Nodes = nil
+				locks = append(locks, viewLock(status))
+			}
+			return out.show(locks)
+		}),
+	}
+	out.addFlag(cmd)
+	return cmd
+}
+
+func unlockCommand(s *settings) *cobra.Command {
+	var (
+		out   format
+		force bool
+	)
+	cmd := &cobra.Command{
+		Use:   "unlock --force NAME",
+		Short: "Take a lock away from its holders",
+		Long: `Take a lock away from its holders, and return once their leases are over.
+
+A holder that can hear lets go at once, and 'redlock run' kills its command. For
+one that is dead or cut off, this waits up to the restart guard.`,
+		Example: "  redlock unlock --force backup",
+		Args: cobra.MatchAll(arguments(1, 1), func(*cobra.Command, []string) error {
+			if !force {
+				return errors.New("a lock is released by its holder: to take it away, add --force")
+			}
+			return nil
+		}),
+		ValidArgsFunction: s.completeName,
+		RunE: s.withClient(func(ctx context.Context, client *redlock.Client, args []string) error {
+			before, err := client.Inspect(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			stop := showProgress(ctx, func(ctx context.Context) string { return revocationProgress(ctx, client, args[0]) })
+			err = client.ForceUnlock(ctx, args[0])
+			stop()
+			if err != nil {
+				return refusal(err)
+			}
+			return out.show(revocation{Name: before.Name, Revoked: viewHolders(before.Holders)})
+		}),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "confirm that the holders are to lose the lock")
+	out.addFlag(cmd)
+	return cmd
+}
+
+// refusal keeps the nodes' "no" to a well-formed command from passing for a usage error.
+func refusal(err error) error {
+	if errors.Is(err, redlock.ErrInvalid) {
+		return &exitError{exitFailure, err}
+	}
+	return err
+}
+
+func revocationProgress(ctx context.Context, client *redlock.Client, name string) string {
+	if status, err := client.Inspect(ctx, name); err == nil && status.Held {
+		return fmt.Sprintf("waiting for the lease to end, %v at most: %s", status.TimeLeft.Round(time.Second), heldBy(status))
+	}
+	health, _ := client.Health(ctx) // The report says what the error does.
+	return "waiting for the nodes: " + shortfall(health, health.Quorum)
+}
+
+// completeName offers the names that are held, if the nodes tell them quickly.
+func (s *settings) completeName(cmd *cobra.Command, args []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	client, err := s.connect()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Duration(s.nodeTimeout))
+	defer cancel()
+	for status, err := range client.List(ctx, typed) {
+		// The shells' scripts evaluate what they are offered, so only plain names are.
+		if err == nil && !strings.ContainsFunc(status.Name, isSpecial) {
+			names = append(names, status.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func isSpecial(r rune) bool {
+	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:/@+=", r)
+}
