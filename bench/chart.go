@@ -58,7 +58,7 @@ func drawChart(file string, r *report) error {
 		}
 	}
 	p.NominalX(names...)
-	p.X.Min, p.X.Max, p.Y.Max = -0.1, float64(len(cases))-0.9, p.Y.Max*1.12
+	p.X.Min, p.X.Max, p.Y.Max = -0.2, float64(len(cases))-0.8, p.Y.Max*1.12
 	return p.Save(9*vg.Inch, 4.5*vg.Inch, file)
 }
 

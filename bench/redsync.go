@@ -64,11 +64,9 @@ const (
 )
 
 // pollers retry until they win, after a random delay of up to maxDelay, or
-// redsync's own 50 to 250 ms if that is zero. They do not fail fast: a SET that
-// was not waited for can land after its DEL, and on a hot name such keys soon
-// block a majority until they expire.
+// redsync's own 50 to 250 ms if that is zero.
 func pollers(maxDelay time.Duration) (peers []entrant) {
-	name, options := defaultRetries, []redsync.Option{redsync.WithTries(math.MaxInt)}
+	name, options := defaultRetries, []redsync.Option{redsync.WithFailFast(true), redsync.WithTries(math.MaxInt)}
 	if maxDelay > 0 {
 		name = fmt.Sprint(tunedRetries, " ", maxDelay)
 		options = append(options, redsync.WithRetryDelayFunc(func(int) time.Duration { return rand.N(maxDelay) }))
