@@ -131,6 +131,7 @@ func (a *acquisition) ask(ctx context.Context, verb arg, impatient bool) (bool, 
 	}
 	defer client.dismiss()
 	r := a.send(verb, true)
+	a.announceLined()
 	var stragglers <-chan time.Time
 	for {
 		if client.closed.Load() {

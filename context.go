@@ -175,6 +175,7 @@ func (l *Lease) share(ctx context.Context, inner *lock) *Lease {
 		c.inner = map[*Lease]struct{}{}
 	}
 	c.inner[lease] = struct{}{}
+	c.active++
 	c.sharers++
 	if inner.maxHold > 0 {
 		lease.limit = &limit{end: now.add(inner.maxHold), timer: time.AfterFunc(inner.maxHold, func() { _ = lease.Err() })}

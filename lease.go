@@ -44,6 +44,9 @@ func (l *Lease) Err() error {
 func (l *Lease) check(now instant) error {
 	if l.claim.valid(now) && l.limit != nil && !l.limit.end.after(now) {
 		l.finish(failed("hold", l.claim.lock.name, errExpired))
+		if l.claim.active == 0 {
+			l.claim.end(now, errExpired)
+		}
 	}
 	return l.cause
 }
@@ -185,7 +188,7 @@ func (l *Lease) giveUp(now instant) (last bool) {
 	l.finish(context.Canceled)
 	delete(c.inner, l)
 	c.sharers--
-	if c.sharers == 0 && c.held {
+	if c.active == 0 && c.held {
 		c.end(now, nil)
 	}
 	return c.sharers == 0
@@ -197,6 +200,7 @@ func (l *Lease) finish(cause error) {
 		return
 	}
 	l.cause = cause
+	l.claim.active--
 	if l.limit != nil {
 		l.limit.timer.Stop()
 	}

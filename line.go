@@ -5,10 +5,13 @@ package redlock
 // they are being granted, each grant lets more of them ask at once.
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"fmt"
 )
+
+var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuorum)
 
 // line exists while it has a head. It is guarded by Client.mu.
 type line struct {
@@ -17,12 +20,15 @@ type line struct {
 	holdUp    error // What keeps the head waiting.
 }
 
-// place is an acquisition's position. It is guarded by Client.mu.
+// place is an acquisition's position. It is guarded by Client.mu until it heads its line.
 type place struct {
 	position position
 	index    int  // Among the followers.
 	waited   bool // It was refused as the head, so its grant says nothing of room for more.
-	ownLine  line // Saves an allocation for the one that starts a line.
+	// lined is closed once a new head has queued on the nodes. Its predecessor
+	// waits for that, or its release could pass the lock to a younger ticket.
+	lined   chan struct{}
+	ownLine line // Saves an allocation for the one that starts a line.
 }
 
 type position uint8
@@ -35,7 +41,7 @@ const (
 
 // joinLine places a. One that shares, and has not been refused, stays outside
 // if nobody waits.
-func (c *Client) joinLine(a *acquisition) {
+func (c *Client) joinLine(a *acquisition) position {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch l := c.lines[a.lock.line]; {
@@ -43,33 +49,38 @@ func (c *Client) joinLine(a *acquisition) {
 		a.position = following
 		heap.Push(&l.followers, a)
 	case !a.lock.kind.shared() || a.holdUp != nil:
-		a.position, a.ownLine = heading, line{head: a}
+		a.position, a.ownLine = heading, line{head: a, holdUp: cmp.Or(a.holdUp, errUnanswered)}
 		c.lines[a.lock.line] = &a.ownLine
 	}
+	return a.position
 }
 
 // awaitTurn waits until a heads its line or is let outside.
-func (a *acquisition) awaitTurn(ctx context.Context) (isHead bool, err error) {
+func (a *acquisition) awaitTurn(ctx context.Context, from position) (isHead bool, err error) {
 	c := a.lock.client
-	for {
-		c.mu.Lock()
-		position, holdUp := a.position, ErrHeld
-		if position == following && c.lines[a.lock.line].holdUp != nil {
-			holdUp = c.lines[a.lock.line].holdUp
-		}
-		c.mu.Unlock()
-		switch {
-		case c.closed.Load():
-			return false, ErrClosed // Leaving passes the word down the line.
-		case position != following:
-			return position == heading, nil
-		case ctx.Err() != nil:
-			return false, fmt.Errorf("%w: %w", contextError(ctx), holdUp)
-		}
+	for from == following {
 		select {
 		case <-a.bid.signal:
 		case <-ctx.Done():
 		}
+		c.mu.Lock()
+		if l := c.lines[a.lock.line]; l != nil {
+			a.holdUp = l.holdUp
+		}
+		from, a.holdUp = a.position, cmp.Or(a.holdUp, ErrHeld)
+		c.mu.Unlock()
+		if c.closed.Load() || ctx.Err() != nil {
+			return false, a.stopped(ctx) // After Close, leaving passes the word down the line.
+		}
+	}
+	return from == heading, nil
+}
+
+// announceLined lets the previous head go on.
+func (a *acquisition) announceLined() {
+	if a.lined != nil {
+		close(a.lined)
+		a.lined = nil
 	}
 }
 
@@ -82,25 +93,38 @@ func (c *Client) setHoldUp(head *acquisition, holdUp error) {
 	c.lines[head.lock.line].holdUp = holdUp
 }
 
+// leaveLine takes a out of its line, and returns once its successor has queued.
 func (c *Client) leaveLine(a *acquisition, granted bool) {
+	if lined := c.removeFromLine(a, granted); lined != nil {
+		<-lined
+	}
+}
+
+func (c *Client) removeFromLine(a *acquisition, granted bool) (lined chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.lines[a.lock.line]
 	switch {
 	case l == nil:
-		return
+		return nil
 	case a.position == following:
 		heap.Remove(&l.followers, a.index)
 	case a.position == heading && len(l.followers) == 0:
+		a.announceLined()
 		delete(c.lines, a.lock.line)
-		return
-	case a.position == heading:
+		return nil
+	case a.position == heading && a.lined != nil: // It never queued, so it has nothing to release.
 		l.head = l.callNext(heading)
+		l.head.lined = a.lined
+	case a.position == heading:
+		lined = make(chan struct{})
+		l.head = l.callNext(heading)
+		l.head.lined = lined
 	}
 	if !granted {
-		return
+		return lined
 	}
-	l.holdUp = nil
+	l.holdUp = ErrHeld
 	if kind := a.lock.kind; kind.shared() && l.head.lock.kind == kind && !a.waited {
 		for range 2 {
 			if len(l.followers) > 0 && l.followers[0].lock.kind == kind {
@@ -108,6 +132,7 @@ func (c *Client) leaveLine(a *acquisition, granted bool) {
 			}
 		}
 	}
+	return lined
 }
 
 func (l *line) callNext(to position) *acquisition {

@@ -47,7 +47,7 @@ func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, 
 					yield(status, failed("list", status.Name, errs[i]))
 					return
 				}
-				if status.Held && !yield(status, nil) {
+				if status.Held && !status.Foreign && !yield(status, nil) {
 					return
 				}
 			}

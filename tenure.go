@@ -27,6 +27,7 @@ type tenure struct {
 
 	first   Lease
 	inner   map[*Lease]struct{} // Re-entered, and not yet unlocked.
+	active  int                 // How many leases have not ended.
 	sharers int                 // How many leases are not yet unlocked.
 
 	timing
@@ -36,7 +37,8 @@ type tenure struct {
 func (c *claim) beginTenure(values context.Context, now instant, incomplete bool) {
 	l, life := c.lock, c.lock.firstLife()
 	sent := c.until.add(-l.client.validity(life))
-	c.held, c.sharers, c.began, c.holdUntil = true, 1, now.mono, now.mono+l.minHold
+	c.held, c.active, c.sharers = true, 1, 1
+	c.began, c.holdUntil = now.mono, now.mono+l.minHold
 	c.first.claim, c.first.values = c, values
 	if l.fixed {
 		c.askedFor = sent.add(life)

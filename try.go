@@ -79,12 +79,15 @@ func (a *acquisition) try(ctx context.Context) error {
 		if !a.round.grants { // The grant could not be confirmed.
 			v.err = a.holdUp
 		}
+		if v.outcome == outcomeHeld {
+			a.resumes = nil // The detached value has lost its majority: swapping it back would only strand it.
+		}
 		a.withdraw()
 		if v.outcome == outcomeNoQuorum {
 			a.round.awaitStragglers(ctx)
 			return a.round.noQuorum("granted")
 		}
-		if v.older {
+		if v.older && a.resumes == nil {
 			yields++
 		}
 		if a.holdUp = v.err; v.outcome == outcomeHeld || yields == maxYields || a.lapped() || readClock().mono > giveUp {

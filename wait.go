@@ -24,8 +24,8 @@ func (a *acquisition) wait(ctx context.Context) (err error) {
 	}
 	client := a.lock.client
 	defer func() { client.leaveLine(a, err == nil) }()
-	for client.joinLine(a); ; client.joinLine(a) {
-		heading, err := a.awaitTurn(ctx)
+	for {
+		heading, err := a.awaitTurn(ctx, client.joinLine(a))
 		if err != nil {
 			return err
 		}

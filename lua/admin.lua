@@ -27,6 +27,7 @@ end
 -- Reply: {"remains"} while any of them holds the name.
 function verbs.revoke(op)
   local name, guard, remains = op.names[1], tonumber(op.number), nil
+  call('ZREM', name.side, 't:') -- A first write that a full server allows; see store.
   for owner in string.gmatch(op.parameter, '%S+') do
     findOwner(name, owner)
     if name.mine then

@@ -5,8 +5,11 @@
 
 local ours = {}
 for _, key in ipairs(KEYS) do
-  if redis.pcall('GETRANGE', key, '0', '3') == 'rl1:' then
+  local start = redis.pcall('GETRANGE', key, '0', '3')
+  if start == 'rl1:' then
     ours[#ours + 1] = key
+  elseif type(start) == 'table' and not string.find(start.err, 'WRONGTYPE', 1, true) then
+    return start
   end
 end
 return ours

@@ -108,15 +108,17 @@ func (c *Conn) authenticate(user, password string) error {
 	if !refused {
 		return err
 	}
-	// A server that lacks AUTH quotes its arguments back.
-	text, _, _ := strings.Cut(string(reply), ", with args")
-	if password != "" {
-		text = strings.ReplaceAll(text, password, "***")
+	// A server may quote a command's arguments back, so only known replies are passed on.
+	for _, known := range []string{"WRONGPASS", "DENIED", "ERR max number of clients"} {
+		if hasCode(err, known) {
+			return err
+		}
 	}
-	if hasCode(err, "ERR") && !hasCode(err, "ERR max number") {
-		return Incurable(fmt.Errorf("login: %w: check the user and password", redis.Error(text)))
+	if hasCode(err, "ERR") {
+		return Incurable(errors.New("refused AUTH: check the user and password, and that the server expects them"))
 	}
-	return ServerError(text)
+	code, _, _ := strings.Cut(string(reply), " ")
+	return ServerError(code + " in reply to AUTH")
 }
 
 // Do runs one command within the timeout. It must not overlap other use of c.
