@@ -242,7 +242,9 @@ func (l *link) report(state linkState, err error) bool {
 		return false
 	}
 	l.state = state
-	if state == linkVoting {
+	if old == linkVoting {
+		c.voting.Add(-1)
+	} else if state == linkVoting && int(c.voting.Add(1)) >= c.quorum {
 		c.toldOfGuard.Store(false)
 	}
 	c.observeNode(l.addr, old == linkNew, err)

@@ -41,6 +41,7 @@ type Client struct {
 	watchdog *watchdog
 	events   *notifier
 
+	voting      atomic.Int32 // How many links were last seen to vote.
 	toldOfGuard atomic.Bool
 
 	life      context.Context // Ends when Close begins.

@@ -12,6 +12,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -196,6 +197,7 @@ type wire struct {
 	net.Conn
 	out       []byte
 	allowance int64 // How many more bytes may be read.
+	wary      bool  // The replies expected are all small.
 }
 
 func (w *wire) Write(p []byte) (int, error) {
@@ -209,13 +211,15 @@ func (w *wire) flush() error {
 	return err
 }
 
-// Read refuses a peer whose first answer is not a status or an error: redigo
-// would allocate whatever length such a peer seems to announce.
+var hugeLength = regexp.MustCompile(`(?m)^[$*][0-9]{8}`)
+
+// Read refuses a peer whose first answers cannot be Redis's: redigo would
+// allocate whatever length such a peer seems to announce.
 func (w *wire) Read(p []byte) (int, error) {
 	n, err := w.Conn.Read(p)
 	first := w.allowance == loginBytes && n > 0
 	w.allowance -= int64(n)
-	if w.allowance < 0 || first && p[0] != '+' && p[0] != '-' {
+	if w.allowance < 0 || first && p[0] != '+' && p[0] != '-' || w.wary && hugeLength.Match(p[:n]) {
 		return 0, errNotRedis
 	}
 	return n, err

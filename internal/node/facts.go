@@ -48,9 +48,12 @@ func (f Facts) Independent() error {
 // Facts asks the server about itself. Commands that it denies or lacks only leave gaps.
 func (c *Conn) Facts() (Facts, error) {
 	fields := map[string]string{}
-	hello, err := redis.Values(c.Do("HELLO", 2))
-	if err != nil && !isDenial(err) {
-		return Facts{}, err
+	c.wire.wary = true
+	defer func() { c.wire.wary = false }()
+	reply, err := c.Do("HELLO", 2)
+	hello, isList := reply.([]any)
+	if !isList && !isDenial(err) {
+		return Facts{}, cmp.Or(err, errNotRedis)
 	}
 	for i := 0; i+1 < len(hello); i += 2 {
 		name, _ := redis.String(hello[i], nil)
