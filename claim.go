@@ -238,7 +238,8 @@ func (c *claim) release(skip nodeSet, adjust func(*round)) *round {
 	return r
 }
 
-// revoke gives the claim up at ForceUnlock's word.
+// revoke gives the claim up at ForceUnlock's word. Its contexts end before the
+// release is written, and nothing is written under c.mu.
 func (c *claim) revoke() {
 	c.mu.Lock()
 	now := readClock()

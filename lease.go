@@ -106,6 +106,7 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 		return lost
 	}
 	if err == nil && !r.tally().won() {
+		r.awaitStragglers(ctx)
 		return r.noQuorum("confirmed")
 	}
 	return err
@@ -175,6 +176,7 @@ func (l *Lease) unlock() error {
 		<-r.signal
 	}
 	if lost == nil && !r.tally().won() {
+		r.awaitStragglers(context.Background())
 		return r.noQuorum("released")
 	}
 	return lost

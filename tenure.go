@@ -189,6 +189,9 @@ func (c *claim) holdFor(hold time.Duration) {
 func (c *claim) reviewRenewal(r *round, votes tally, justDecided bool) {
 	if justDecided && r.signal == nil {
 		c.lock.client.watchdog.renewalDone()
+	}
+	// A failure is reported last, when every node's cause is known.
+	if r.signal == nil && (votes.won() && justDecided || votes.lost() && votes.complete()) {
 		c.lock.observeRenewal(r, votes.won())
 	}
 	retry := justDecided && votes.lost()
