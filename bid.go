@@ -126,8 +126,11 @@ func (a *acquisition) standing() standing {
 // gives up on the last nodes a while after a majority has answered.
 func (a *acquisition) ask(ctx context.Context, verb arg, impatient bool) (bool, error) {
 	client := a.lock.client
-	if err := client.admit(ctx); err != nil {
-		return false, a.interrupted(ctx)
+	if !client.tryAdmit() {
+		a.announceLined() // The previous head must not wait as long.
+		if client.admit(ctx) != nil {
+			return false, a.interrupted(ctx)
+		}
 	}
 	defer client.dismiss()
 	r := a.send(verb, true)

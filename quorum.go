@@ -234,16 +234,23 @@ func (c *Client) ask(op operation, to nodeSet) *round {
 
 // admit waits until a caller may start one more round; dismiss ends that round.
 func (c *Client) admit(ctx context.Context) error {
-	select {
-	case c.rounds <- struct{}{}:
+	if c.tryAdmit() {
 		return nil
-	default:
 	}
 	select {
 	case c.rounds <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return contextError(ctx)
+	}
+}
+
+func (c *Client) tryAdmit() bool {
+	select {
+	case c.rounds <- struct{}{}:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -87,16 +87,20 @@ func (a *acquisition) try(ctx context.Context) error {
 			a.round.awaitStragglers(ctx)
 			return a.round.noQuorum("granted")
 		}
-		if v.older && a.resumes == nil {
+		lapped := a.lapped()
+		if lapped || v.older && a.resumes == nil {
 			yields++
 		}
-		if a.holdUp = v.err; v.outcome == outcomeHeld || yields == maxYields || a.lapped() || readClock().mono > giveUp {
+		if a.holdUp = v.err; v.outcome == outcomeHeld || yields == maxYields || readClock().mono > giveUp {
 			return v.err
 		}
 		pause := a.losePatience()
-		if v.older {
+		switch {
+		case lapped: // New holders clear the slots that they did not win when they spread.
+			pause += a.grace() + spreadDelay
+		case v.older:
 			pause += a.grace()
-		} else if leapt {
+		case leapt:
 			continue
 		}
 		if client.pause(ctx, pause) != nil {
