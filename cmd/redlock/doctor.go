@@ -138,7 +138,7 @@ func diagnose(health redlock.Health) *diagnosis {
 			Eviction: n.EvictionPolicy, Permissions: permissions(n), Error: cause(n.Err),
 		})
 		if !n.Votes {
-			problem, remedy := explainAbstention(n)
+			problem, remedy := explainAbstention(n, health.Voting > 0)
 			d.note(n.Addr, problem, remedy)
 		}
 		if n.CanEvict {
@@ -163,14 +163,21 @@ func (d *diagnosis) note(addr, problem, remedy string) {
 
 // explainAbstention parts the library's "problem: remedy", or supplies a remedy
 // for the errors of the network and the server, which come without.
-func explainAbstention(n redlock.NodeHealth) (problem, remedy string) {
+func explainAbstention(n redlock.NodeHealth, othersVote bool) (problem, remedy string) {
 	text := cause(n.Err)
 	_, certificate := errors.AsType[*tls.CertificateVerificationError](n.Err)
 	_, reply := errors.AsType[redis.Error](n.Err)
 	switch end := strings.LastIndex(text, ": "); {
 	case certificate:
 		return text, "give its authority with --tls-ca, and its name with --tls-server-name"
-	case end >= 0 && (n.GuardLeft > 0 || node.IsIncurable(n.Err)):
+	case end >= 0 && n.GuardLeft > 0:
+		// The table has the time left, which would part nodes that restarted together.
+		problem, _, _ = strings.Cut(strings.TrimPrefix(text, "restart guard "), ",")
+		if remedy = text[end+2:]; othersVote && strings.Contains(remedy, "redlock init") {
+			remedy = "wait; `redlock doctor --wait` returns when every node votes"
+		}
+		return "under the restart guard, since it may have forgotten locks " + problem, remedy
+	case end >= 0 && node.IsIncurable(n.Err):
 		return text[:end], text[end+2:]
 	case reply:
 		return text, "see the server's log, and its memory, disk and replication settings"

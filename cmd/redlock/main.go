@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,10 +18,15 @@ import (
 func main() {
 	job.Main()
 	root, accepted := rootCommand(), false
-	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		accepted = true
+		if cmd.Name() == cobra.ShellCompRequestCmd {
+			os.Stderr = nil // Cobra would quote the whole command line there, passwords too.
+		}
+	}
 	cmd, err := root.ExecuteC()
 	if err != nil && !accepted {
-		err = usageError("%w\nSee '%s --help'.", err, cmd.CommandPath())
+		err = usageError("%s\nSee '%s --help'.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 	}
 	os.Exit(report(err))
 }
@@ -45,12 +51,19 @@ func rootCommand() *cobra.Command {
 		doctorCommand(s), initCommand(s), devCommand(s), demoCommand())
 	root.SetFlagErrorFunc(flagError)
 	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
 	for _, cmd := range root.Commands() {
 		cmd.Flags().SortFlags = false
-		if cmd.Name() == "completion" {
-			// Left alone, it answers an unknown shell with its help and success.
+		// Left alone, these two answer an unknown word with their help and success.
+		switch cmd.Name() {
+		case "completion":
 			cmd.RunE = func(*cobra.Command, []string) error {
 				return usageError("name a shell: bash, zsh, fish or powershell")
+			}
+		case "help":
+			cmd.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
 			}
 		}
 	}

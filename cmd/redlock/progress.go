@@ -30,14 +30,15 @@ func showProgress(ctx context.Context, explain func(context.Context) string) (st
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
+		const echoed = "^C" // What may come to follow the line.
 		shown := 0
 		for pause(ctx, progressInterval) {
 			if !job.Foreground() {
 				continue
 			}
 			line := []rune("redlock: " + explain(ctx))
-			if width, _, err := term.GetSize(fd); err == nil && width > 0 {
-				line = line[:min(len(line), width-1)]
+			if width, _, err := term.GetSize(fd); err == nil && width > len(echoed) {
+				line = line[:min(len(line), width-len(echoed)-1)]
 			}
 			if ctx.Err() == nil {
 				fmt.Fprintf(os.Stderr, "\r%-*s", shown, string(line))
@@ -45,7 +46,7 @@ func showProgress(ctx context.Context, explain func(context.Context) string) (st
 			}
 		}
 		if shown > 0 && job.Foreground() {
-			fmt.Fprintf(os.Stderr, "\r%*s\r", shown+len("^C"), "")
+			fmt.Fprintf(os.Stderr, "\r%*s\r", shown+len(echoed), "")
 		}
 	}()
 	return func() {

@@ -90,7 +90,7 @@ Exits with COMMAND's status (128+n for signal n), or:
 
 // checkArguments insists on "--": without it, the -n of "echo -n" would be ours.
 func (r *runner) checkArguments(cmd *cobra.Command, args []string) error {
-	const form = "redlock run [flags] NAME -- COMMAND..."
+	const form = "redlock run [flags] NAME -- COMMAND [ARGUMENTS]"
 	switch names := cmd.ArgsLenAtDash(); {
 	case names == 0 || len(args) == 0:
 		return errors.New("the lock's name is missing: " + form)
@@ -132,7 +132,7 @@ func (r *runner) run(ctx context.Context, config redlock.Config, argv []string) 
 		err = sup.run(lease, j, cmd, r.signals)
 	}
 	j.Close()
-	r.release(ctx, lease)
+	r.release(ctx, lease, sup.lost)
 	sup.notices.Wait()
 	switch {
 	case interruption == syscall.SIGINT:
@@ -224,19 +224,24 @@ func (r *runner) lock(ctx context.Context) (*redlock.Lease, error) {
 	return r.client.Mutex(r.name, options...).Lock(ctx)
 }
 
-// release unlocks, if there is a lease, and closes the client.
-func (r *runner) release(ctx context.Context, lease *redlock.Lease) {
+// release unlocks, if there is a lease, and closes the client. Of a lease that
+// was lost, enough has been said.
+func (r *runner) release(ctx context.Context, lease *redlock.Lease, lost bool) {
+	if lease == nil && !r.noWait { // The lock may have been handed to us as the wait ended.
+		r.client.Close()
+		return
+	}
 	began := time.Now()
-	if err := lease.Unlock(ctx); errors.Is(err, redlock.ErrNoQuorum) {
-		say("the lock will have to expire by itself: %s", describe(err))
+	if err := lease.Unlock(ctx); errors.Is(err, redlock.ErrNoQuorum) && !lost {
+		say("%s; the lock will expire by itself", describe(err))
 	}
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
 		r.client.Close()
 	}()
-	// Close waits for every node's answer. A hung one has the release in its
-	// socket, and is not worth a NodeTimeout on every run.
+	// Close waits for every node's answer, but only a minority can be left. A hung
+	// one finds the release in its socket, and is not worth a NodeTimeout on every run.
 	select {
 	case <-closed:
 	case <-time.After(100*time.Millisecond + time.Since(began)):

@@ -148,7 +148,7 @@ func (s *supervisor) enforce() time.Duration {
 	left := time.Until(s.killAt)
 	if !s.ending && left <= s.grace {
 		s.terminate()
-		s.lose(nil, fmt.Sprintf("sent the command SIGTERM, and SIGKILL follows in %v", toMilliseconds(left)))
+		s.lose(nil, fmt.Sprintf("sent SIGTERM, and SIGKILL follows in %v", max(left, 0).Round(10*time.Millisecond)))
 	}
 	if !s.ending {
 		left -= s.grace
@@ -174,16 +174,16 @@ func (s *supervisor) lose(err error, action string) {
 		return
 	}
 	s.lost = true
-	reason := "the lease was not renewed in time"
+	reason, detail := "the lease was not renewed in time", ""
 	switch renewal := s.renewalErr.Load(); {
 	case renewal != nil && *renewal != nil && err == nil:
-		reason = "the lease cannot be renewed: " + reword(errors.Unwrap(*renewal))
+		reason, detail = "the lease cannot be renewed", "\n  "+reword(errors.Unwrap(*renewal))
 	case s.maxHold > 0 && time.Since(s.began) > s.maxHold-s.grace-s.margin-s.span/10:
 		reason = fmt.Sprintf("--max-hold of %v is up", s.maxHold)
 	case err != nil:
 		reason = reword(errors.Unwrap(err))
 	}
-	s.notify("%q: %s; %s", s.name, reason, action)
+	s.notify("%q: %s; %s%s", s.name, reason, action, detail)
 }
 
 // notify does not wait, since stderr may be a full pipe or a paused terminal.

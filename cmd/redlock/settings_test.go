@@ -1,0 +1,162 @@
+//go:build unix
+
+package main_test
+
+// Input as people type it, mistakes, and secrets.
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestNodeListsWorkHoweverTheyAreSplit(t *testing.T) {
+	r := embeddedRig(t)
+	for _, separator := range []string{" ", ", ", "\r\n", "\t,\n"} {
+		list := separator + strings.Join(r.Addrs(), separator) + separator
+		r.with("REDLOCK_NODES="+list).run(0, "doctor").prints("3 of 3 nodes")
+	}
+	r.run(0, "doctor", "--nodes", r.Node(0).Addr(), "--nodes", "redis://"+r.Node(1).Addr()).prints("2 of 2 nodes")
+}
+
+func TestDurationsAreSecondsUnlessTheyHaveUnits(t *testing.T) {
+	r := embeddedRig(t)
+	for want, text := range map[string]string{"1m30s": "90", "20.5s": "20.5", "1m10s": " 1M10S\r\n", "1.5s": "1500ms"} {
+		r.with("REDLOCK_TTL="+text).run(64, "run", "--restart-guard=1h", "--grace=3600", "x", "--", "true").
+			says("--grace is 1h0m0s", "a lease of "+want)
+	}
+}
+
+func TestPrefixSeparatesLocks(t *testing.T) {
+	r := embeddedRig(t)
+	r.hold("app:x")
+	r.with("REDLOCK_PREFIX=app:").run(75, "run", "-n", "x", "--", "true")
+	r.with("REDLOCK_PREFIX=app:").run(0, "run", "-n", "--prefix=", "x", "--", "true")
+}
+
+func TestMistakesAreUsageErrorsThatNameTheCause(t *testing.T) {
+	r := embeddedRig(t)
+	for line, want := range map[string]string{
+		"stats x":                          "Did you mean",
+		"status":                           "name is missing",
+		"status a b":                       "too many arguments",
+		"status _redlock:x":                "reserved",
+		"run -- true":                      "name is missing",
+		"run x --":                         "command is missing",
+		"run x echo -n hi":                 "put -- before the command",
+		"run x ls -l":                      "put -- before the command",
+		"run -s --permits 2 x -- true":     "choose one",
+		"run --permits 0 x -- true":        "permits",
+		"run -E 256 x -- true":             "0 to 255",
+		"run -w 1,5 x -- true":             "number of seconds",
+		"run -w -1 x -- true":              "not below zero",
+		"run --ttl 0 x -- true":            "above zero",
+		"run --ttl 1ms x -- true":          "--ttl is 1ms",
+		"doctor --nodes=":                  "no nodes",
+		"doctor --nodes=127.0.0.1:99999":   "node 1: the port",
+		"doctor --timeout 1":               "needs --wait",
+		"doctor --tls-key k":               "needs --tls-cert",
+		"doctor --tls-ca /dev/null":        "no PEM certificate",
+		"doctor --password-file /dev/null": "one line",
+		"dev --count 16":                   "1 to 15",
+		"completion csh":                   "csh",
+	} {
+		equal(t, "stdout of "+line, r.run(64, strings.Fields(line)...).says(want).stdout.String(), "")
+	}
+	r.with("REDLOCK_TLS=maybe").run(64, "doctor").says("REDLOCK_TLS", "true or false")
+}
+
+func TestVersionAndCompletionNeedNoNodes(t *testing.T) {
+	r := bareRig(t)
+	r.run(0, "--version").prints("redlock version ")
+	r.run(0, "completion", "bash").prints("__complete")
+	r.run(0, "__complete", "run", "--min").prints("--min-hold")
+}
+
+func TestPasswordComesFromAFileTheEnvironmentOrTheURL(t *testing.T) {
+	const password = " s3cret, %@/ "
+	r := realRig(t, 1).with("REDLOCK_NO_RESTART_GUARD=1")
+	r.do(0, "ACL", "SETUSER", "app", "on", ">"+password, "~*", "&*", "+@all")
+	r.do(0, "CONFIG", "SET", "requirepass", "other-s3cret")
+	for _, content := range []string{password, password + "\n", "\uFEFF" + password + "\r\n\r\n"} {
+		r.write("password", content, 0o600)
+		r.run(0, "doctor", "--user=app", "--password-file=password").omits("s3cret")
+	}
+	r.with("REDLOCK_PASSWORD=other-s3cret\n").run(0, "doctor")
+	r.with("REDLOCK_PASSWORD="+password).run(0, "doctor", "--nodes=redis://app:@"+r.Node(0).Addr())
+	r.run(0, "doctor", "--json", "--nodes=redis://:other-s3cret@"+r.Node(0).Addr()).omits("s3cret")
+	r.with("REDLOCK_PASSWORD=wrong-s3cret").run(69, "doctor", "--verbose").prints("denied", "check the user").omits("s3cret")
+}
+
+func TestPasswordIsNeverPrinted(t *testing.T) {
+	r := embeddedRig(t)
+	url := "redis://:s3cret@" + r.Node(0).Addr()
+	r = r.with("REDLOCK_PASSWORD=s3cret", "REDLOCK_NODES="+url)
+	for line, status := range map[string]int{
+		"--help":                               0,
+		"run --help --nodes URL":               0,
+		"completion zsh":                       0,
+		"__complete status --nodes URL x":      0,
+		"run --verbose x -- true":              69,
+		"URL doctor":                           64,
+		"doctor --nodes URL URL":               64,
+		"doctor --ttl URL":                     64,
+		"doctor -ps3cret":                      64,
+		"doctor --password=s3cret":             64,
+		"doctor --password-file s3cret":        64,
+		"doctor --nodes redis://s3cret,x@::1":  64,
+		"doctor --nodes redis://:s3cret/x@::1": 64,
+		"help URL":                             64,
+		"__complete doctor -ps3cret x":         0,
+	} {
+		r.run(status, strings.Fields(strings.ReplaceAll(line, "URL", url))...).omits("s3cret")
+	}
+}
+
+func TestTLSFilesAreUsed(t *testing.T) {
+	r := embeddedRig(t)
+	nodes := "--nodes=" + serveTLS(r, r.Node(0).Addr())
+	r.run(0, "doctor", nodes, "--tls-ca=cert.pem", "--tls-server-name=node.test", "--tls-cert=cert.pem", "--tls-key=key.pem")
+	r.run(69, "doctor", nodes, "--tls-ca=cert.pem", "--tls-server-name=node.test")
+	r.run(69, "doctor", nodes, "--tls").prints("certificate", "--tls-ca")
+}
+
+// serveTLS fronts a node with a listener that has, and demands, the certificate in cert.pem.
+func serveTLS(r *rig, node string) string {
+	public, private, err := ed25519.GenerateKey(nil)
+	must(r.t, err)
+	template := &x509.Certificate{DNSNames: []string{"node.test"}, NotAfter: time.Now().Add(time.Hour)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	must(r.t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	must(r.t, err)
+	r.write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})), 0o600)
+	r.write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600)
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
+		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		ClientAuth:   tls.RequireAnyClientCert,
+	})
+	must(r.t, err)
+	r.t.Cleanup(func() { listener.Close() })
+	go func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if far, err := net.Dial("tcp", node); err == nil {
+				go relay(near, far)
+				go relay(far, near)
+			}
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func relay(to, from net.Conn) {
+	defer to.Close()
+	_, _ = io.Copy(to, from) // Either side may hang up.
+}

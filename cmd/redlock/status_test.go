@@ -1,0 +1,164 @@
+//go:build unix
+
+package main_test
+
+// The commands that look at locks and nodes.
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/redlock/redlock"
+)
+
+type lockJSON struct {
+	Name       string
+	NameBase64 []byte `json:"name_base64"`
+	State      string
+	Held       bool
+	Holders    []holderJSON
+	Waiters    int
+	TimeLeft   float64 `json:"time_left_ms"`
+	Nodes      []struct{ Addr, State, Error string }
+}
+
+type holderJSON struct {
+	Label, Kind string
+	Fence       uint64
+}
+
+func TestStatusShowsHolderWaitersAndEachNode(t *testing.T) {
+	r := embeddedRig(t)
+	r.run(0, "status", "x").prints("x: free")
+	lease := r.hold("x", redlock.WithLabel("deploy 7"))
+	r.start("run", "x", "--", "true")
+	r.Node(2).Stop()
+	r.awaitWaiter()
+	r.run(0, "status", "x").prints("x: held, 1 waiting", "deploy 7", fmt.Sprint(lease.Fence()), "refused")
+
+	lock := decode[lockJSON](r.run(0, "status", "x", "--json"))
+	if !lock.Held || lock.Waiters != 1 || lock.TimeLeft <= 0 || lock.TimeLeft > 30_000 || len(lock.Holders) != 1 || len(lock.Nodes) != 3 {
+		t.Fatalf("got %+v", lock)
+	}
+	equal(t, "holder", lock.Holders[0], holderJSON{"deploy 7", "mutex", lease.Fence()})
+	equal(t, "stopped node", lock.Nodes[2].State, "unknown")
+
+	r.Node(1).Stop()
+	r.run(69, "status", "x").prints("x: unknown").says("no quorum")
+	r.run(69, "list").says("no quorum")
+}
+
+func TestListAlignsAndFiltersByPlainPrefix(t *testing.T) {
+	r := embeddedRig(t)
+	equal(t, "empty list", r.run(0, "list", "--json").stdout.String(), "[]\n")
+	for _, name := range []string{"a*", "a-much-longer-name", "b"} {
+		r.hold(name)
+	}
+	lines := strings.Split(strings.TrimSpace(r.run(0, "list", "a").stdout.String()), "\n")
+	equal(t, "lines", len(lines), 3)
+	for _, line := range lines[1:] {
+		equal(t, "column of the kind", strings.Index(line, "mutex"), strings.Index(lines[0], "KIND"))
+	}
+	if locks := decode[[]lockJSON](r.run(0, "list", "a*", "--json")); len(locks) != 1 || locks[0].Name != "a*" {
+		t.Fatalf("got %+v", locks)
+	}
+}
+
+func TestNamesAndLabelsCannotDriveTheTerminal(t *testing.T) {
+	r := realRig(t, 1)
+	r.run(0, "init")
+	const name, label = "a\x1b[2J\nb\t\xff", "\u009b31m\u202e\x7f\r"
+	raw := []string{"\x1b", "\t", "\xff", "\u009b", "\u202e", "\x7f", "\r"}
+	r.hold(name, redlock.WithLabel(label))
+	r.hold("a$(id)")
+	r.hold("ab")
+	for _, args := range [][]string{{"status", name}, {"list"}} {
+		r.run(0, args...).prints(`"a\x1b[2J\nb\t\xff"`, `"\u009b31m\u202e\x7f\r"`).omits(raw...)
+	}
+	r.run(75, "run", "-n", name, "--", "true").omits(raw...)
+	equal(t, "completions", r.run(0, "__complete", "status", "a").stdout.String(), "ab\n:4\n")
+	lock := decode[lockJSON](r.run(0, "status", name, "--json").omits(raw...))
+	equal(t, "name", string(lock.NameBase64), name)
+	equal(t, "label", lock.Holders[0].Label, label)
+	r.run(0, "unlock", "--force", name).omits(raw...)
+}
+
+func TestUnlockRevokesOnlyByForceAndOnlyOurLocks(t *testing.T) {
+	r := embeddedRig(t)
+	lease := r.hold("x")
+	r.run(64, "unlock", "x").says("--force")
+	must(t, lease.Err())
+	result := decode[struct{ Revoked []holderJSON }](r.run(0, "unlock", "--force", "x", "--json"))
+	if lease.Err() == nil || len(result.Revoked) != 1 || result.Revoked[0].Fence != lease.Fence() {
+		t.Fatalf("the lease says %v after %+v", lease.Err(), result)
+	}
+	r.run(0, "unlock", "--force", "y").prints("not held")
+	for i := range r.Len() {
+		r.do(i, "SET", "theirs", "value")
+	}
+	r.run(1, "unlock", "--force", "theirs").says("left alone")
+	r.run(0, "status", "theirs").prints("held by another program")
+}
+
+func TestInitLiftsTheGuardOfNewNodesOnly(t *testing.T) {
+	r := realRig(t, 3).with("REDLOCK_RESTART_GUARD=10m")
+	r.run(69, "doctor").prints("restart guard", "redlock init", "no quorum").omits("Bootstrap")
+	r.run(69, "run", "-n", "x", "--", "true").says("redlock init")
+	r.run(0, "run", "-n", "--no-restart-guard", "--prefix=other:", "x", "--", "true")
+	r.run(0, "init")
+	r.run(0, "doctor").prints("master", "noeviction", "3 of 3 nodes can vote and a lock needs 2: 1 more may fail").omits("problem")
+	r.run(0, "run", "-n", "x", "--", "true")
+	r.run(1, "init").says("not new")
+}
+
+func TestDoctorGivesARemedyForEachFinding(t *testing.T) {
+	r := realRig(t, 5)
+	r.run(0, "init")
+	r.do(0, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+	r.do(1, "ACL", "SETUSER", "default", "resetchannels")
+	r.do(3, "ACL", "SETUSER", "default", "-info")
+	r.Node(4).Stop()
+	report := decode[struct {
+		Spare int
+		Nodes []struct{ Permissions, Version string }
+	}](r.run(0, "doctor", "--json"))
+	equal(t, "spare", report.Spare, 0)
+	for i, want := range []string{"ok", "no channels", "ok", "no INFO", ""} {
+		equal(t, fmt.Sprint("permissions of node ", i), report.Nodes[i].Permissions, want)
+	}
+	r.do(2, "REPLICAOF", "127.0.0.1", r.Node(4).Addr()[len("127.0.0.1:"):])
+	r.run(69, "doctor").prints(report.Nodes[0].Version, "2 of 5 nodes", "is a replica", "remedy:  give the address of an independent master",
+		"remedy:  set maxmemory-policy", "remedy:  allow the user SUBSCRIBE", "remedy:  grant the user INFO", "remedy:  check that it runs")
+}
+
+func TestDoctorWaitsUntilEveryNodeVotes(t *testing.T) {
+	r := embeddedRig(t).with("REDLOCK_RESTART_GUARD=1")
+	r.Node(0).Stop()
+	r.run(69, "doctor", "--wait", "--timeout", "0.2").says("not every node votes")
+	s := r.onTerminal(binary, "doctor", "--wait").shows("waiting for every node", r.Node(0).Addr())
+	must(t, r.Node(0).Restart())
+	s.exits(0).prints("3 of 3 nodes")
+}
+
+func TestDevRunsNodesUntilInterrupted(t *testing.T) {
+	for name, args := range map[string][]string{"embedded": {"dev"}, "real": {"dev", "--real", "--count=3"}} {
+		t.Run(name, func(t *testing.T) {
+			if name == "real" {
+				needServer(t)
+			}
+			r := bareRig(t)
+			dev := r.start(args...).prints("\n")
+			r = r.with(regexp.MustCompile(`REDLOCK_NODES=\S+`).FindString(dev.stdout.String()))
+			r.run(0, "run", "-n", "x", "--", "true")
+			dev.signal(syscall.SIGTERM)
+			dev.exits(0)
+		})
+	}
+}
+
+func TestDemoTellsItsStory(t *testing.T) {
+	bareRig(t).run(0, "demo").prints("Killed 2", "is cut off", "lease lost", "refuses the lower fence", "the stock is right")
+}
