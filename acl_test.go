@@ -48,6 +48,9 @@ func TestEveryFeatureWorksUnderTheDocumentedACL(t *testing.T) {
 	}, func(t *testing.T, without []string) {
 		r := newGuardedRig(t, 1, cluster.Options{Real: true, Args: cluster.Evicting("volatile-lru")})
 		config := r.limitedUser("locks", without...)
+		if config.RestartGuard = endless; without != nil {
+			config.RestartGuard = 2 * briefSpan // Only a renewal tells a holder that it was revoked.
+		}
 		client := r.calm(config)
 		must(t, client.Bootstrap(bounded(t)))
 		if node := awaitVotes(t, client, 1).Nodes[0]; (node.ChannelErr != nil) != (without != nil) {
@@ -112,7 +115,7 @@ func TestKeysForbiddenByTheACLFailOnlyTheirOwnCalls(t *testing.T) {
 	}
 	for i := range allowed {
 		letGo(t, obtain(t, allowed[i]))
-		says(t, denied(t, forbidden[i], redlock.ErrNoQuorum), "NOPERM")
+		says(t, denial(t, forbidden[i], redlock.ErrNoQuorum), "NOPERM")
 	}
 	letGo(t, held)
 	r.awaitClean()

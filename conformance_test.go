@@ -283,7 +283,7 @@ func TestEveryKindConforms(t *testing.T) {
 			for i := range c.down {
 				r.Node(i).Stop()
 			}
-			conform(t, r, redlock.Config{})
+			conform(t, r, redlock.Config{RestartGuard: endless}) // A TTL within the guard allows hand-offs.
 		})
 	}
 }

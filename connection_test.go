@@ -145,14 +145,15 @@ func TestWrongLoginFailsAtOnceAndKeepsThePasswordSecret(t *testing.T) {
 		t.Helper()
 		var log transcript
 		client := r.calm(redlock.Config{Nodes: []string{login + r.Node(0).Addr()}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
-		err := refusedForGood(t, client, r.Node(0).Addr(), cause, "password")
+		refusedForGood(t, client, r.Node(0).Addr(), cause, "password")
+		err := denial(t, client.Mutex("job").Lock)
 		health := awaitVotes(t, client, 0)
 		must(t, client.Close())
 		if shown := fmt.Sprintf("%v %+v %s", err, health, &log); strings.Contains(shown, "hunter2") {
 			t.Fatalf("the password shows in %s", shown)
 		}
 	}
-	check(":hunter2@", "without any password configured")
+	check(":hunter2@", "AUTH")
 	r.tell(0, "CONFIG", "SET", "requirepass", "shared")
 	check("", "NOAUTH")
 	check(":hunter2@", "WRONGPASS")

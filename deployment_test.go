@@ -89,7 +89,7 @@ func TestServerGivenTwiceHasOneVote(t *testing.T) {
 
 		r.Node(1).Stop()
 		awaitVotes(t, client, 1)
-		says(t, denied(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "same server")
+		says(t, denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "same server")
 		refusedForGood(t, r.calm(redlock.Config{Nodes: nodes[:2], NoRestartGuard: true}), "same server", r.Node(0).Addr())
 	})
 }

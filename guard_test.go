@@ -142,7 +142,7 @@ func TestGuardedNodeHandsNothingOff(t *testing.T) {
 	awaitLine(t, holder, "job", 1)
 
 	letGo(t, lease)
-	if r.keyLife(0, "job") > 0 {
+	if r.keyLife("job") > 0 {
 		t.Fatal("the key was handed on")
 	}
 	must(t, rival.Close())
@@ -156,7 +156,7 @@ func TestValidityIsCappedAtTheGuard(t *testing.T) {
 		holder, links := r.apart(redlock.Config{RestartGuard: briefSpan, NoRestartGuard: lifted})
 		lease := obtain(t, holder.Mutex("job", redlock.WithFixedTTL(endless)).Lock)
 		outlives(t, lease, time.Now().Add(2*briefSpan))
-		if life := r.keyLife(0, "job"); life > endless-briefSpan/3 || life < endless-time.Minute {
+		if life := r.keyLife("job"); life > endless-briefSpan/3 || life < endless-time.Minute {
 			t.Fatalf("confirming a fixed TTL of %v left the key %v", endless, life)
 		}
 		must(t, lease.Extend(bounded(t), 2*endless))
@@ -228,7 +228,7 @@ func TestNewNodesRefuseWithTheCauseTheRemedyAndTheTimeLeft(t *testing.T) {
 	t.Parallel()
 	r := newGuardedRig(t, 3, realNodes)
 	client := r.calm(redlock.Config{RestartGuard: endless + time.Minute})
-	says(t, denied(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "127.0.0.1:", "restart guard", "1h", "left", "redlock init")
+	says(t, denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "127.0.0.1:", "restart guard", "1h", "left", "redlock init")
 	denied(t, client.Mutex("job", redlock.WithWait(50*time.Millisecond)).Lock, context.DeadlineExceeded, redlock.ErrNoQuorum)
 	r.awaitClean()
 	letGo(t, obtain(t, r.calm(redlock.Config{NoRestartGuard: true}).Mutex("job").TryLock))

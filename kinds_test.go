@@ -88,10 +88,10 @@ func (r *rig) awaitKey(key string, present bool, nodes ...int) {
 	}
 }
 
-// keyLife is negative for a key that is missing or has no expiry.
-func (r *rig) keyLife(i int, key string) time.Duration {
+// keyLife asks node 0. It is negative for a key that is missing or has no expiry.
+func (r *rig) keyLife(key string) time.Duration {
 	r.t.Helper()
-	life, err := redis.Int64(r.Node(i).Do("PTTL", key))
+	life, err := redis.Int64(r.Node(0).Do("PTTL", key))
 	must(r.t, err)
 	return time.Duration(life) * time.Millisecond
 }
@@ -137,8 +137,13 @@ func letGo(t *testing.T, leases ...*redlock.Lease) {
 	}
 }
 
-// denied checks that a call fails with all the targets, and returns its error.
-func denied(t *testing.T, lock lockFunc, targets ...error) error {
+func denied(t *testing.T, lock lockFunc, targets ...error) {
+	t.Helper()
+	_ = denial(t, lock, targets...)
+}
+
+// denial checks that a call fails with all the targets, and returns its error.
+func denial(t *testing.T, lock lockFunc, targets ...error) error {
 	t.Helper()
 	_, err := lock(bounded(t))
 	wantErr(t, err, targets...)
@@ -263,16 +268,15 @@ func says(t *testing.T, err error, texts ...string) {
 }
 
 // refusedForGood checks that Lock and Ready do not wait, and give the cause.
-func refusedForGood(t *testing.T, client *redlock.Client, texts ...string) error {
+func refusedForGood(t *testing.T, client *redlock.Client, texts ...string) {
 	t.Helper()
-	lockErr := denied(t, client.Mutex("refused").Lock, redlock.ErrNoQuorum)
+	lockErr := denial(t, client.Mutex("refused").Lock, redlock.ErrNoQuorum)
 	for _, err := range []error{lockErr, client.Ready(bounded(t))} {
 		if errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("it waited for a fault that waiting cannot cure: %v", err)
 		}
 		says(t, err, texts...)
 	}
-	return lockErr
 }
 
 // transcript collects a logger's output.

@@ -41,12 +41,12 @@ func TestListPrefixIsTextNotAPattern(t *testing.T) {
 	t.Parallel()
 	sideBySide(t, map[string]cluster.Options{"embedded": {}, "real": realNodes}, func(t *testing.T, options cluster.Options) {
 		client := newRig(t, 1, options).calm(redlock.Config{Prefix: "[a]*:", NoRestartGuard: true})
-		names := []string{"a", "a*", "a*b", "a?", "a[b]", `a\`, `a\*`, "a^", "ab", "b\n\x00c", "é"}
+		names := []string{"a", "a*", "a*b", "a?", "a[b]", `a\`, `a\*`, "a^", "ab", "b\n\x00c", "é", "\xff\xfe"}
 		slices.Sort(names)
 		for _, name := range names {
 			obtain(t, client.Mutex(name).Lock)
 		}
-		for _, prefix := range append([]string{"", "*", "?", "a[", "b\n", "_redlock:"}, names...) {
+		for _, prefix := range append([]string{"", "*", "?", "a[", "b\n", "\xc3", "\xff", "_redlock:"}, names...) {
 			wantListed(t, client, prefix, slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 				return !strings.HasPrefix(name, prefix)
 			})...)
@@ -76,7 +76,8 @@ func TestListPagesThroughAThousandLocksByScan(t *testing.T) {
 	names := numberedNames(redlock.MaxNames)
 	obtain(t, client.MultiMutex(names).Lock)
 	wantListed(t, client, "", names...)
-	for range client.List(bounded(t), "") {
+	for _, err := range client.List(bounded(t), "") {
+		must(t, err)
 		break // An iterator that went on would panic.
 	}
 	for i := range r.Len() {

@@ -43,7 +43,7 @@ func TestCronJobOnTwentyHostsRunsOnce(t *testing.T) {
 func (r *rig) wantLife(key string, began time.Time, span time.Duration) {
 	r.t.Helper()
 	const rounding = 5 * time.Millisecond
-	if life := r.keyLife(0, key); life > span+time.Since(began)+rounding || life < span-time.Since(began)-rounding {
+	if life := r.keyLife(key); life > span+time.Since(began)+rounding || life < span-time.Since(began)-rounding {
 		r.t.Fatalf("%s has %v left, want about %v", key, life, span)
 	}
 }
@@ -71,7 +71,7 @@ func TestUnlockAfterTheHoldReleases(t *testing.T) {
 	lease := obtain(t, r.peers(1)[0].Mutex("job", redlock.WithMinHold(hold)).Lock)
 	time.Sleep(hold)
 	letGo(t, lease)
-	if life := r.keyLife(0, "job"); life >= 0 {
+	if life := r.keyLife("job"); life >= 0 {
 		t.Fatalf("the key has %v left", life)
 	}
 }

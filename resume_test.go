@@ -133,7 +133,7 @@ func TestNodeThatForgotDoesNotResumeASpentHandle(t *testing.T) {
 	lease := obtain(t, resuming(holder.Mutex("job"), handle))
 	links.Partition()
 	must(t, r.Node(0).RestartFromSnapshot())
-	says(t, denied(t, resuming(r.calm(config).Mutex("job"), handle), redlock.ErrNoQuorum), "restart guard")
+	says(t, denial(t, resuming(r.calm(config).Mutex("job"), handle), redlock.ErrNoQuorum), "restart guard")
 	must(t, lease.Err())
 }
 

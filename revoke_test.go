@@ -113,7 +113,7 @@ func TestForceUnlockEndsALockThatNobodyRenews(t *testing.T) {
 		}
 		letGo(t, lease)
 		revoked := meanwhile(t, revoking(client, "job"))
-		eventually(t, "the key's life is cut", func() bool { return r.keyLife(0, "job") <= briefSpan })
+		eventually(t, "the key's life is cut", func() bool { return r.keyLife("job") <= briefSpan })
 		if detached {
 			denied(t, resuming(m, handle), redlock.ErrLost)
 		}
@@ -131,7 +131,7 @@ func TestForceUnlockLeavesForeignKeysAndFreeNamesAlone(t *testing.T) {
 	for name, life := range r.foreignKeys() {
 		denied(t, revoking(client, name), redlock.ErrInvalid)
 		r.awaitKey(name, true, 0, 1, 2)
-		if left := r.keyLife(0, name); left.Round(endless) != life || life == 0 && left > 0 {
+		if left := r.keyLife(name); left.Round(endless) != life || life == 0 && left > 0 {
 			t.Errorf("%s has %v left", name, left)
 		}
 	}

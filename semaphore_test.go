@@ -131,6 +131,6 @@ func TestPermitsOutOfRangeAreInvalid(t *testing.T) {
 	t.Parallel()
 	client := newRig(t, 1, cluster.Options{}).peers(1)[0]
 	for _, permits := range []int{-1, 0, redlock.MaxPermits + 1} {
-		says(t, denied(t, client.Semaphore("pool", permits).Lock, redlock.ErrInvalid), "permits")
+		says(t, denial(t, client.Semaphore("pool", permits).Lock, redlock.ErrInvalid), "permits")
 	}
 }

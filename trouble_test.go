@@ -69,7 +69,7 @@ func blames(t *testing.T, client *redlock.Client, addr, cause string) {
 		}
 	}()
 	eventually(t, "the error gives "+cause, func() bool {
-		last = denied(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum)
+		last = denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum)
 		return strings.Contains(last.Error(), cause)
 	})
 	says(t, last, addr, cause)
@@ -192,18 +192,18 @@ func TestFullServerStillRenewsAndReleases(t *testing.T) {
 		}
 	}
 	leases = append(leases, obtain(t, client.RWMutex("reader").RLock))
-	waiter := r.calm(redlock.Config{})
-	meanwhile(t, waiter.Mutex("mutex").Lock)
+	waiter := meanwhile(t, r.calm(redlock.Config{}).Mutex("mutex").Lock)
 	awaitLine(t, client, "mutex", 1)
 
 	r.tell(0, "CONFIG", "SET", "maxmemory", 1)
 	r.Node(0).ResetConnections()
-	says(t, denied(t, client.Mutex("new").TryLock, redlock.ErrNoQuorum), "OOM")
+	says(t, denial(t, client.Mutex("new").TryLock, redlock.ErrNoQuorum), "OOM")
 	for _, lease := range leases {
 		must(t, lease.Extend(bounded(t), endless)) // Each in a script of its own, where it is the first write.
 	}
 	letGo(t, leases...)
-	must(t, waiter.Close())
+	r.tell(0, "CONFIG", "SET", "maxmemory", 0)
+	letGo(t, obtain(t, waiter))
 	r.awaitClean()
 }
 
