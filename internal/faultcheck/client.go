@@ -54,7 +54,7 @@ func BeClient() {
 		w := &worker{assignment: a, name: fmt.Sprintf("%s/%d", a.Process, i), locks: client, ledger: ledger}
 		stream := fnv.New64()
 		stream.Write([]byte(w.name))
-		w.random = rand.New(rand.NewPCG(a.Seed, stream.Sum64()))
+		w.Rand = rand.New(rand.NewPCG(a.Seed, stream.Sum64()))
 		go func() {
 			for {
 				time.Sleep(w.upTo(job.rest))
@@ -85,16 +85,12 @@ func succeeded(err error) bool {
 // A worker is one goroutine of a client, doing one job over and over.
 type worker struct {
 	assignment
+	dice
 	name   string
 	locks  *redlock.Client
 	ledger *rpc.Client
-	random *rand.Rand
 	serial int
 }
-
-func (w *worker) upTo(d time.Duration) time.Duration { return time.Duration(w.random.Int64N(int64(d))) }
-
-func (w *worker) oneIn(n int) bool { return w.random.IntN(n) == 0 }
 
 func (w *worker) newID() string {
 	w.serial++

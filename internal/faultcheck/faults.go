@@ -34,34 +34,43 @@ type faultKind struct {
 	longest time.Duration
 	inflict inflictor
 	delays  bool // It uses fault.delay.
-	evicts  bool // It needs nodes that can.
+	forgets bool // Its nodes lose data, and are then guarded.
 }
 
 var faultKinds = []*faultKind{
-	{name: "crash", weight: 1, reach: oneNode, longest: guard, inflict: onEachNode(crash, (*cluster.Node).Restart)},
-	{name: "restart empty", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, (*cluster.Node).Restart)},
-	{name: "restart from a snapshot", weight: 1, reach: mostlyOneNode, longest: guard,
-		inflict: onEachNode((*cluster.Node).Snapshot, (*cluster.Node).RestartFromSnapshot)},
-	{name: "promote a lagging replica", weight: 1, reach: mostlyOneNode, longest: 3 * guard,
-		inflict: onEachNode((*cluster.Node).StartReplica, (*cluster.Node).Promote)},
-	{name: "evict", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, (*cluster.Node).Evict), evicts: true},
-	{name: "hang", weight: 2, reach: mostlyOneNode, longest: guard, inflict: onEachNode((*cluster.Node).Hang, (*cluster.Node).Heal)},
-	{name: "restart behind a client's back", weight: 1, target: onLinks, reach: mostNodes, longest: ttl, inflict: forgetUnseen},
+	forgetting("crash", guard, crash, (*cluster.Node).Restart),
+	forgetting("restart empty", ms, nil, (*cluster.Node).Restart),
+	forgetting("restart from a snapshot", ttl, (*cluster.Node).Snapshot, (*cluster.Node).RestartFromSnapshot),
+	forgetting("promote a lagging replica", 2*guard, (*cluster.Node).StartReplica, (*cluster.Node).Promote),
+	evict,
+	{name: "restart unseen", weight: 2, target: onLinks, reach: mostNodes, longest: guard, inflict: restartUnseen, forgets: true},
+	{name: "hang", weight: 1, reach: mostlyOneNode, longest: guard, inflict: onEachNode((*cluster.Node).Hang, (*cluster.Node).Heal)},
 
-	{name: "partition", weight: 5, target: onLinks, reach: anyNodes, longest: 3 * guard / 2, inflict: onEachLink((*cluster.Link).Partition)},
-	{name: "split", weight: 3, target: onAllLinks, reach: halfTheNodes, longest: guard, inflict: split((*cluster.Link).Partition)},
-	{name: "drop replies", weight: 3, target: onLinks, reach: anyNodes, longest: guard, inflict: onEachLink((*cluster.Link).DropReplies)},
-	{name: "reset connections", weight: 4, target: onLinks, reach: anyNodes, longest: ms, inflict: onEachLink((*cluster.Link).ResetConnections)},
-	{name: "drop messages", weight: 3, target: onLinks, reach: anyNodes, longest: guard, inflict: onEachLink((*cluster.Link).DropMessages)},
-	delaying("delay messages", 3, anyNodes, (*cluster.Link).DelayMessages),
-	delaying("delay requests", 3, anyNodes, (*cluster.Link).DelayRequests),
-	delaying("delay replies", 5, mostNodes, (*cluster.Link).DelayReplies),
+	breaking("partition", 3, 3*guard/2, (*cluster.Link).Partition),
+	breaking("drop replies", 2, guard, (*cluster.Link).DropReplies),
+	breaking("reset connections", 2, ms, (*cluster.Link).ResetConnections),
+	breaking("drop messages", 2, guard, (*cluster.Link).DropMessages),
+	delaying("delay messages", 2, anyNodes, (*cluster.Link).DelayMessages),
+	delaying("delay requests", 2, anyNodes, (*cluster.Link).DelayRequests),
+	delaying("delay replies", 3, mostNodes, (*cluster.Link).DelayReplies),
+	{name: "fade out", weight: 2, target: onLinks, reach: mostNodes, longest: 2 * guard, inflict: fadeOut},
+	splitting("split", 1, (*cluster.Link).Partition),
 	// Each half of the nodes hears of some waiters late, so they pick different heads.
-	{name: "split heads", weight: 3, target: onAllLinks, reach: halfTheNodes, longest: guard,
-		inflict: split(func(l *cluster.Link) { l.DelayRequests(20 * ms) })},
+	splitting("split heads", 2, func(l *cluster.Link) { l.DelayRequests(20 * ms) }),
 
-	{name: "pause a client", weight: 3, target: onClient, reach: oneNode, longest: 3 * guard / 2, inflict: onOneClient(pauseClient)},
-	{name: "kill a client", weight: 2, target: onClient, reach: oneNode, longest: ttl / 2, inflict: onOneClient(killClient)},
+	{name: "pause a client", weight: 2, target: onClient, reach: oneNode, longest: 3 * guard / 2, inflict: onOneClient(pauseClient)},
+	{name: "kill a client", weight: 1, target: onClient, reach: oneNode, longest: ttl / 2, inflict: onOneClient(killClient)},
+}
+
+// evict is dealt only if the nodes' policy allows it.
+var evict = forgetting("evict", ms, nil, (*cluster.Node).Evict)
+
+func forgetting(name string, longest time.Duration, begin, end func(*cluster.Node) error) *faultKind {
+	return &faultKind{name: name, weight: 1, reach: mostlyOneNode, longest: longest, inflict: onEachNode(begin, end), forgets: true}
+}
+
+func breaking(name string, weight int, longest time.Duration, begin func(*cluster.Link)) *faultKind {
+	return &faultKind{name: name, weight: weight, target: onLinks, reach: anyNodes, longest: longest, inflict: onEachLink(begin)}
 }
 
 func crash(n *cluster.Node) error {
@@ -116,11 +125,13 @@ func (r *run) faultLinks(hit func(client, node int) bool, begin func(*cluster.Li
 	wait()
 }
 
+func (f fault) hits(client, node int) bool {
+	return slices.Contains(f.clients, client) && slices.Contains(f.nodes, node)
+}
+
 func onEachLink(begin func(*cluster.Link)) inflictor {
 	return func(r *run, f fault, wait func()) error {
-		r.faultLinks(func(client, node int) bool {
-			return slices.Contains(f.clients, client) && slices.Contains(f.nodes, node)
-		}, begin, wait)
+		r.faultLinks(f.hits, begin, wait)
 		return nil
 	}
 }
@@ -134,18 +145,21 @@ func delaying(name string, weight int, nodes reach, delay func(*cluster.Link, ti
 	}
 }
 
-// split faults the first half of the clients on the fault's nodes, and the rest on the others.
-func split(begin func(*cluster.Link)) inflictor {
-	return func(r *run, f fault, wait func()) error {
-		r.faultLinks(func(client, node int) bool {
-			return slices.Contains(f.clients[:clients/2], client) == slices.Contains(f.nodes, node)
-		}, begin, wait)
-		return nil
+// splitting faults half of the clients on a fault's nodes, and the rest on the others.
+func splitting(name string, weight int, begin func(*cluster.Link)) *faultKind {
+	return &faultKind{
+		name: name, weight: weight, target: onAllLinks, reach: halfTheNodes, longest: guard,
+		inflict: func(r *run, f fault, wait func()) error {
+			r.faultLinks(func(client, node int) bool {
+				return slices.Contains(f.clients[:clients/2], client) == slices.Contains(f.nodes, node)
+			}, begin, wait)
+			return nil
+		},
 	}
 }
 
-// forgetUnseen restarts most nodes while holders cannot reach them to reclaim.
-func forgetUnseen(r *run, f fault, wait func()) error {
+// restartUnseen restarts most nodes while holders cannot reach them to reclaim.
+func restartUnseen(r *run, f fault, wait func()) error {
 	var err error
 	r.faultLinks(func(client, _ int) bool { return slices.Contains(f.clients, client) }, (*cluster.Link).Partition, func() {
 		if err = onEachNode(nil, (*cluster.Node).Restart)(r, f, wait); err == nil {
@@ -153,6 +167,16 @@ func forgetUnseen(r *run, f fault, wait func()) error {
 		}
 	})
 	return err
+}
+
+// fadeOut slows the replies for a renewal or two, and then holds back the
+// requests. Leases run out on a late confirmation, and stale requests land at the end.
+func fadeOut(r *run, f fault, wait func()) error {
+	r.faultLinks(f.hits, func(l *cluster.Link) { l.DelayReplies(2 * nodeTimeout / 3) }, func() {
+		time.Sleep(guard / 2)
+		r.faultLinks(f.hits, func(l *cluster.Link) { l.DelayRequests(time.Hour) }, wait)
+	})
+	return nil
 }
 
 func onOneClient(inflict func(c *clientProcess, wait func()) error) inflictor {

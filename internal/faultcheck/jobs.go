@@ -5,6 +5,7 @@ package faultcheck
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -15,8 +16,10 @@ const ms = time.Millisecond
 
 var (
 	setNames = []string{"set-a", "set-b", "set-c"}
+	// homeNames has one for each client.
+	homeNames = [clients]string{"home-0", "home-1", "home-2", "home-3"}
 	// names is all that the jobs lock.
-	names = append([]string{"hot", "renewed", "long", "fixed", "table", "pool", "leader", "cron", "relay"}, setNames...)
+	names = slices.Concat(setNames, homeNames[:], []string{"hot", "long", "fixed", "brief", "table", "pool", "leader", "cron", "relay"})
 )
 
 var jobs = []struct {
@@ -25,9 +28,11 @@ var jobs = []struct {
 }{
 	{contend, 40 * ms},
 	{contend, 40 * ms}, // Twice, so that calls also queue inside a client.
-	{outlastTTL, 50 * ms},
+	{stayHome, 10 * ms},
+	{visit, 40 * ms},
 	{outlastGuard, 50 * ms},
 	{overstay, 50 * ms},
+	{letExpire, 40 * ms},
 	{readOrWrite, 50 * ms},
 	{usePermit, 50 * ms},
 	{lockSet, 50 * ms},
@@ -80,7 +85,18 @@ func (w *worker) useMutex(name string, d time.Duration, opts ...redlock.Option) 
 
 func contend(w *worker) { w.useMutex("hot", w.upTo(3*ms)) }
 
-func outlastTTL(w *worker) { w.useMutex("renewed", w.upTo(2*ttl)) }
+// stayHome keeps the client's own name nearly always, through many renewals, so
+// that whichever client a fault hits has a lease to lose.
+func stayHome(w *worker) {
+	name := homeNames[w.Client]
+	w.use(on(history.Mutex, name), w.locks.Mutex(name, redlock.WithTTL(guard)).Lock, w.upTo(4*guard))
+}
+
+// visit tries the clients' own names, to be there the moment that one frees.
+func visit(w *worker) {
+	name := homeNames[w.IntN(clients)]
+	w.use(on(history.Mutex, name), w.locks.Mutex(name).TryLock, w.upTo(10*ms))
+}
 
 func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithTTL(2*guard)) }
 
@@ -103,6 +119,16 @@ func overstay(w *worker) {
 	h.unlock()
 }
 
+// letExpire never unlocks, so each grant comes hard on the last one's expiry,
+// where any error in the reckoning of validity shows.
+func letExpire(w *worker) {
+	const fixed = 150 * ms
+	if h := w.take(on(history.Mutex, "brief"), 0, w.locks.Mutex("brief", redlock.WithFixedTTL(fixed)).TryLock); h != nil {
+		h.update(2 * fixed)
+		h.report()
+	}
+}
+
 func readOrWrite(w *worker) {
 	m := w.locks.RWMutex("table")
 	if w.oneIn(3) {
@@ -122,7 +148,7 @@ func usePermit(w *worker) {
 // lockSet takes one, two or all of setNames, in any order.
 func lockSet(w *worker) {
 	var set []string
-	for _, i := range w.random.Perm(len(setNames))[:1+w.random.IntN(len(setNames))] {
+	for _, i := range w.Perm(len(setNames))[:1+w.IntN(len(setNames))] {
 		set = append(set, setNames[i])
 	}
 	if len(set) == 1 {
@@ -183,7 +209,7 @@ func resumeRelay(w *worker) {
 	}
 	handle := handles[0]
 	if w.oneIn(3) {
-		handle = handles[w.random.IntN(len(handles))]
+		handle = handles[w.IntN(len(handles))]
 	}
 	record := on(history.Mutex, "relay")
 	record.Resumes = handle.Lease
@@ -195,7 +221,7 @@ func resumeRelay(w *worker) {
 // revoke forces any name open, and is reported first: it excuses broken promises.
 func revoke(w *worker) {
 	report := RevocationReport{ID: w.newID(), Process: w.Process}
-	report.Name, report.Began = names[w.random.IntN(len(names))], w.Clock.now()
+	report.Name, report.Began = names[w.IntN(len(names))], w.Clock.now()
 	insist(w.ledger.Call("Ledger.Revocation", report, new(None)))
 	ctx, cancel := context.WithTimeout(context.Background(), w.upTo(2*guard))
 	defer cancel()

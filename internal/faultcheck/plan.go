@@ -3,15 +3,12 @@
 package faultcheck
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
 )
-
-// meanGap is the average time between the starts of two faults. Most last
-// several times as long, so they overlap.
-const meanGap = 130 * time.Millisecond
 
 type plan struct {
 	nodes  int
@@ -42,56 +39,95 @@ func (f fault) String() string {
 	return text
 }
 
-// newPlan varies the cluster so that any three seeds in a row have every size
-// and every policy, and any nine have every pair.
+// newPlan varies the cluster so that any nine seeds in a row pair every size
+// with every policy.
 func newPlan(seed uint64, duration time.Duration) plan {
 	p := plan{
 		nodes:  []int{4, 5, 3}[seed%3],
 		policy: []string{"noeviction", "volatile-lru", "allkeys-lru"}[(seed%3+seed/3)%3],
 	}
-	// Dealing from a deck, unlike throwing dice, brings every kind up in a short run.
-	var deck []*faultKind
+	d := dealer{dice: dice{rand.New(rand.NewPCG(seed, 0))}, nodes: p.nodes}
 	for _, kind := range faultKinds {
-		if !kind.evicts || p.policy != "noeviction" {
-			deck = append(deck, slices.Repeat([]*faultKind{kind}, kind.weight)...)
+		if kind != evict || p.policy != "noeviction" {
+			d.deck = append(d.deck, slices.Repeat([]*faultKind{kind}, kind.weight)...)
 		}
 	}
-	random := rand.New(rand.NewPCG(seed, 0))
-	upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
-	for at := upTo(2 * meanGap); at < duration; at += upTo(2 * meanGap) {
-		dealt := len(p.faults) % len(deck)
-		if dealt == 0 {
-			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	// Faults come in bursts, most of them after a calm. Without one, few leases
+	// would be held when a fault strikes, and there would be nothing to break.
+	for at := calm; at < duration; {
+		over := at
+		for range 2 + d.IntN(5) {
+			f := d.deal(at + d.upTo(calm))
+			p.faults = append(p.faults, f)
+			over = max(over, f.at+min(f.lasts, guard))
+			if f.kind.forgets && 2*len(f.nodes) >= p.nodes {
+				over = max(over, f.at+f.lasts+guard/2)
+			}
 		}
-		kind := deck[dealt]
-		f := fault{
-			kind: kind, at: at, lasts: upTo(kind.longest), delay: upTo(nodeTimeout * 5 / 4),
-			nodes:   random.Perm(p.nodes)[:kind.reach(random, p.nodes)],
-			clients: random.Perm(clients),
+		if d.oneIn(3) {
+			at += d.upTo(over - at)
+		} else {
+			at = over + d.upTo(calm)
 		}
-		if kind.target == onClient || kind.target == onLinks && random.IntN(4) != 0 {
-			f.clients = f.clients[:1]
-		}
-		p.faults = append(p.faults, f)
 	}
+	slices.SortStableFunc(p.faults, byStart)
 	return p
 }
 
+// calm is time enough for every lock to find a holder.
+const calm = 300 * ms
+
+func byStart(a, b fault) int { return cmp.Compare(a.at, b.at) }
+
+type dice struct{ *rand.Rand }
+
+func (d dice) upTo(limit time.Duration) time.Duration { return time.Duration(d.Int64N(int64(limit))) }
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+// A dealer draws kinds of fault from a deck, so that all come up in a short run.
+type dealer struct {
+	dice
+	nodes int
+	deck  []*faultKind
+	dealt int
+}
+
+func (d *dealer) deal(at time.Duration) fault {
+	if d.dealt %= len(d.deck); d.dealt == 0 {
+		d.Shuffle(len(d.deck), func(i, j int) { d.deck[i], d.deck[j] = d.deck[j], d.deck[i] })
+	}
+	kind := d.deck[d.dealt]
+	d.dealt++
+	f := fault{
+		kind: kind, at: at, lasts: kind.longest - d.upTo(kind.longest*3/4),
+		nodes: d.Perm(d.nodes)[:kind.reach(d.dice, d.nodes)], clients: d.Perm(clients),
+	}
+	// Mostly short enough for answers to count, sometimes past the node timeout.
+	if f.delay = d.upTo(nodeTimeout / 3); d.oneIn(3) {
+		f.delay *= 5
+	}
+	if kind.target == onClient || kind.target == onLinks && !d.oneIn(6) {
+		f.clients = f.clients[:1]
+	}
+	return f
+}
+
 // A reach picks how many of n nodes a fault hits.
-type reach func(random *rand.Rand, n int) int
+type reach func(d dice, n int) int
 
-func oneNode(*rand.Rand, int) int { return 1 }
+func oneNode(dice, int) int { return 1 }
 
-func anyNodes(random *rand.Rand, n int) int { return 1 + random.IntN(n) }
+func anyNodes(d dice, n int) int { return 1 + d.IntN(n) }
 
-func halfTheNodes(random *rand.Rand, n int) int { return (n + random.IntN(2)) / 2 }
+func halfTheNodes(d dice, n int) int { return (n + d.IntN(2)) / 2 }
 
-func mostNodes(random *rand.Rand, n int) int { return n - random.IntN((n+1)/2) }
+func mostNodes(d dice, n int) int { return n - d.IntN((n+1)/2) }
 
 // mostlyOneNode leaves a quorum often enough for locks to be granted.
-func mostlyOneNode(random *rand.Rand, n int) int {
-	if random.IntN(5) == 0 {
-		return anyNodes(random, n)
+func mostlyOneNode(d dice, n int) int {
+	if d.oneIn(3) {
+		return mostNodes(d, n)
 	}
 	return 1
 }

@@ -3,7 +3,6 @@
 package faultcheck
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,7 +35,7 @@ func (r Result) String() string {
 	}
 	text += "\n  faults just before the first:"
 	at := r.Violations[0].At
-	for _, f := range slices.SortedFunc(slices.Values(r.faults), func(a, b fault) int { return cmp.Compare(a.at, b.at) }) {
+	for _, f := range slices.SortedFunc(slices.Values(r.faults), byStart) {
 		if f.at <= at && f.at+f.lasts >= at-2*guard {
 			text += "\n    " + f.String()
 		}

@@ -51,7 +51,7 @@ var Variants = []Variant{
 		// Each node adds one to its own mark, and always reports what that was.
 		{"lua/state.lua", "if mark < fence then", "fence = string.format('%016.0f', tonumber(mark) + 1)\n    do"},
 		{"lua/batch.lua", "elseif failure or marks[i] >= fences[i] then", "else"},
-		{"claim.go", "o.floor = max(o.floor, o.fence)", ""},
+		{"fence.go", "o.floor = max(o.floor, o.fence)", ""},
 		{"fence.go", "for i, candidate := range offers {", `var highest uint64
 			for i, o := range offers {
 				if holding.has(i) {
@@ -73,6 +73,10 @@ func (v Variant) Proof(r Result) []history.Violation {
 // Build compiles a client program with v's mistake into dir, and returns its path.
 // It needs the go command, and a working directory inside the module.
 func (v Variant) Build(ctx context.Context, dir string) (string, error) {
+	return v.build(ctx, dir, module+"/cmd/faultcheck")
+}
+
+func (v Variant) build(ctx context.Context, dir, pkg string) (string, error) {
 	root, err := goCommand(ctx, "list", "-m", "-f", "{{.Dir}}", module)
 	if err != nil {
 		return "", err
@@ -80,7 +84,7 @@ func (v Variant) Build(ctx context.Context, dir string) (string, error) {
 	overlay, err := v.writeOverlay(root, dir)
 	program := filepath.Join(dir, "client")
 	if err == nil {
-		_, err = goCommand(ctx, "build", "-buildvcs=false", "-overlay", overlay, "-o", program, module+"/cmd/faultcheck")
+		_, err = goCommand(ctx, "build", "-buildvcs=false", "-overlay", overlay, "-o", program, pkg)
 	}
 	if err != nil {
 		return "", fmt.Errorf("build %q: %w", v.Name, err)

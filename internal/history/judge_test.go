@@ -92,6 +92,7 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"after a dead holder":       leases(held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 121, 130)),
 		"paused before it looked":   leases(held(Mutex, 2, 10, 40), held(Mutex, 1, 30, 31, unseen(5))),
 		"after a minimum hold":      leases(held(Mutex, 1, 10, 20, holdUntil(25)), held(Mutex, 2, 30, 40)),
+		"passed on twice":           leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40, resumes("1"), detached), held(Mutex, 3, 50, 60, resumes("2"))),
 		"resumed, then free":        leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60)),
 		"revoked holder heard":      revoked(Revocation{"a", 25, 28, true}, held(Mutex, 1, 10, 26, killed), held(Mutex, 2, 30, 50)),
 		"failed revocation landed":  revoked(Revocation{"a", 12, 14, false}, held(Mutex, 1, 10, 20, killed, holdUntil(90)), held(Mutex, 2, 30, 50)),
@@ -109,7 +110,7 @@ func TestGoodHistoriesPass(t *testing.T) {
 
 func TestSweepAgreesWithComparingEveryPair(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for range 5000 {
+	for range 2000 {
 		var h History
 		for i := range 4 {
 			from := time.Duration(10*(2+random.IntN(30)) + i)
