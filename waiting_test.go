@@ -319,3 +319,21 @@ func TestWaitEndsOnTimeBehindThousandsOfUnansweredCalls(t *testing.T) {
 		s.wantSpan("the call", got.at.Sub(began), wait, wait)
 	})
 }
+
+// A node reports a key in its last millisecond as having no time left.
+func TestWaiterWakesWhenKeyExpiresHoweverSoon(t *testing.T) {
+	simulate(t, func(_ *testing.T, s *simulation) {
+		mutex := s.connect(redlock.Config{}).Mutex("job")
+		for _, life := range []time.Duration{100 * time.Millisecond, time.Millisecond, time.Millisecond / 2} {
+			s.pass(time.Second)
+			s.setForeign()
+			for _, node := range s.nodes {
+				node.SetTTL("job", life)
+			}
+			began := time.Now()
+			lease := s.lock(mutex)
+			s.wantSpan("the wait", time.Since(began), life, life+5*time.Millisecond)
+			s.unlock(lease)
+		}
+	})
+}
