@@ -96,7 +96,7 @@ func (a *acquisition) rest(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	if v.frees > 0 {
-		pause = min(pause, v.frees+time.Millisecond)
+		pause = min(pause, v.frees)
 	}
 	if s := a.standing(); s.holding != 0 || s.revoked {
 		// A release on its way to the other nodes may yet complete the majority.

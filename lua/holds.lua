@@ -105,7 +105,7 @@ end
 -- The refusal {"held", life, ticket, identity}. Nodes give the same identity only
 -- if the same holders are in the way; the ticket is the youngest's, if ours.
 local function heldBy(name)
-  local life = digits(math.max(call('PTTL', name.key), 0), 1)
+  local life = digits(math.max(call('PTTL', name.key) + 1, 0), 1) -- 0 only for no expiry.
   if not name.kind then
     return {'held', life, '', redis.sha1hex(name.value or '')}
   elseif not name.seated then
