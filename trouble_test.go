@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,19 +93,34 @@ func setting(name, bad, good string, dropClients bool) trouble {
 	}
 }
 
+func (r *rig) dataDir() string {
+	config, err := redis.StringMap(r.Node(0).Do("CONFIG", "GET", "dir"))
+	must(r.t, err)
+	return config["dir"]
+}
+
+// slowLoad makes a server dawdle over its append-only file. It answers every
+// thousand commands there, but only every 2 MB of a snapshot.
+var slowLoad = []string{"--appendonly", "yes", "--appendfsync", "no", "--key-load-delay", "100"}
+
 func loading(r *rig) func() {
-	r.tell(0, "EVAL", "for i = 1, 20000 do redis.call('SET', 'filler ' .. i, 'some text to load') end", 0)
-	must(r.t, r.Node(0).Snapshot())
-	addr, restarted := r.Node(0).Addr(), make(chan error, 1)
+	dir, restarted := r.dataDir(), make(chan error, 1)
 	r.Node(0).Stop()
-	go func() { restarted <- r.Node(0).RestartFromSnapshot() }()
-	return func() {
-		conn, err := redis.Dial("tcp", addr)
-		must(r.t, err)
-		defer conn.Close()
-		_, err = conn.Do("CONFIG", "SET", "key-load-delay", 0)
-		must(r.t, errors.Join(err, <-restarted))
+	must(r.t, os.RemoveAll(filepath.Join(dir, "appendonlydir")))
+	file, err := os.Create(filepath.Join(dir, "appendonly.aof"))
+	must(r.t, err)
+	r.t.Cleanup(func() { file.Close() })
+	_, err = file.WriteString(strings.Repeat("*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n", 200_000))
+	must(r.t, err)
+	go func() { restarted <- r.Node(0).Restart() }()
+	return func() { must(r.t, errors.Join(file.Truncate(0), <-restarted)) }
+}
+
+func lackingReplicas(r *rig) func() {
+	if r.infoNumber(0, "redis_version:") < 7 {
+		r.t.Skip("this server lets scripts write regardless")
 	}
+	return setting("min-replicas-to-write", "1", "0", false)(r)
 }
 
 func busy(r *rig) func() {
@@ -117,9 +133,7 @@ func busy(r *rig) func() {
 }
 
 func failingDisk(r *rig) func() {
-	config, err := redis.StringMap(r.Node(0).Do("CONFIG", "GET", "dir"))
-	must(r.t, err)
-	must(r.t, os.Remove(config["dir"]))
+	must(r.t, os.Remove(r.dataDir()))
 	r.tell(0, "CONFIG", "SET", "save", "3600 1")
 	r.tell(0, "BGSAVE")
 	return func() { r.tell(0, "CONFIG", "SET", "save", "") }
@@ -140,23 +154,22 @@ func changedPassword(r *rig) func() {
 func TestServerInTroubleCostsOneVote(t *testing.T) {
 	t.Parallel()
 	type affliction struct {
-		begin trouble
-		login string
-		cause string
+		begin        trouble
+		cause, login string
+		args         []string
 	}
-	slowLoad := []string{"--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024"}
 	sideBySide(t, map[string]affliction{
-		"loading":          {loading, "", "LOADING"},
-		"busy":             {busy, "", "BUSY"},
-		"full":             {setting("maxmemory", "1", "0", false), "", "OOM"},
-		"failing disk":     {failingDisk, "", "MISCONF"},
-		"read-only":        {demoted, "", "is a replica"},
-		"lacks replicas":   {setting("min-replicas-to-write", "1", "0", false), "", "NOREPLICAS"},
-		"new password":     {setting("requirepass", "pw", "", true), "", "NOAUTH"},
-		"changed password": {changedPassword, "app:pw@", "WRONGPASS"},
-		"too many clients": {setting("maxclients", "1", "100", true), "", "max number of clients"},
+		"loading":          {begin: loading, cause: "LOADING", args: slowLoad},
+		"busy":             {begin: busy, cause: "BUSY"},
+		"full":             {begin: setting("maxmemory", "1", "0", false), cause: "OOM"},
+		"failing disk":     {begin: failingDisk, cause: "MISCONF"},
+		"read-only":        {begin: demoted, cause: "is a replica"},
+		"lacks replicas":   {begin: lackingReplicas, cause: "NOREPLICAS"},
+		"new password":     {begin: setting("requirepass", "pw", "", true), cause: "NOAUTH"},
+		"changed password": {begin: changedPassword, cause: "WRONGPASS", login: "app:pw@"},
+		"too many clients": {begin: setting("maxclients", "1", "100", true), cause: "max number of clients"},
 	}, func(t *testing.T, c affliction) {
-		r := newRig(t, 3, cluster.Options{Real: true, NoProxy: true, Args: slowLoad})
+		r := newRig(t, 3, cluster.Options{Real: true, NoProxy: true, Args: c.args})
 		r.tell(0, "ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all")
 		nodes := r.Addrs()
 		traffic := &meter{addr: nodes[0]}
@@ -246,6 +259,7 @@ func TestPortThatIsNotRedisCostsOneVote(t *testing.T) {
 		"agrees with all":   {[]string{"+OK\r\n"}, "not Redis"},
 		"an endless line":   {[]string{"+" + strings.Repeat("x", 1<<17)}, "not Redis"},
 		"a huge length":     {[]string{"*99999999999\r\n"}, "not Redis"},
+		"a huge bulk":       {[]string{"+PONG\r\n", "$99999999999\r\n"}, "not Redis"},
 		"an absurd length":  {[]string{"+PONG\r\n", "$999999999999999999\r\n"}, "not Redis"},
 		"a terminal's code": {[]string{"-\x1b[2Jwiped\r\n"}, " [2Jwiped"},
 	}, func(t *testing.T, c port) {
