@@ -98,7 +98,7 @@ func TestCommandReadsTheTerminalAndCanBeSuspended(t *testing.T) {
 func TestCtrlCEndsTheCommandAndWhatCalledIt(t *testing.T) {
 	r := embeddedRig(t)
 	r.write("reading", "redlock run x -- "+parrot+"\necho went on", 0o644)
-	r.write("working", "redlock run x -- sh -c 'echo working; exec sleep 60'\necho went on", 0o644)
+	r.write("working", "redlock run x -- sh -c 'echo working; exec sleep 60' </dev/null\necho went on", 0o644)
 	s := r.shell()
 	for _, line := range []string{"for i in 1 2; do redlock run x -- " + parrot + `; echo went" on"; done`, "bash reading"} {
 		s.types(line + "\n").shows("listening").types("one\n").shows("heard one").types(ctrlC).status(130)
@@ -107,10 +107,12 @@ func TestCtrlCEndsTheCommandAndWhatCalledIt(t *testing.T) {
 	r.hold("x", redlock.WithWait(0))
 }
 
-func TestScriptGetsTheTerminalBackInOrder(t *testing.T) {
+func TestScriptLendsTheTerminalAndGetsItBackInOrder(t *testing.T) {
 	r := embeddedRig(t)
-	r.write("script", `redlock run x -- sh -c 'stty -echo; kill -9 $$'; echo "ask""ing"; read -r line; echo "heard $line"`, 0o644)
-	r.shell().types("sh script\n").shows("asking").types("echoed\n").shows("echoed\r\n", "heard echoed").status(0)
+	// With SIGTTIN ignored, a read from the background fails in place of asking for the terminal.
+	r.write("editor", `trap '' TTIN; read -r key && stty -echo && echo "key $key"; kill -9 $$`, 0o644)
+	r.write("script", `redlock run x -- sh editor; echo "ask""ing"; read -r line; echo "heard $line"`, 0o644)
+	r.shell().types("sh script\nq\n").shows("key q", "asking").types("echoed\n").shows("echoed\r\n", "heard echoed").status(0)
 }
 
 func TestPagerInThePipelineCanReadTheTerminal(t *testing.T) {

@@ -18,8 +18,9 @@ import (
 // terminal is the controlling terminal. Its methods accept nil, for none.
 type terminal struct {
 	fd int
-	// alone is set if no pipeline or script seems to share our group. The job then
-	// has the terminal from the start; otherwise only once it is stopped for using it.
+	// alone is set unless a pipeline or a redirection suggests that others may want
+	// the terminal. The job then has it from the start, which programs such as top
+	// need; otherwise only once it is stopped for using it.
 	alone   bool
 	modes   *term.State      // From before the job first had it.
 	signals chan<- os.Signal // Where SIGTTOU goes.
@@ -30,7 +31,7 @@ func openTerminal() *terminal {
 	if err != nil {
 		return nil
 	}
-	return &terminal{fd: fd, alone: ownGroup() == os.Getpid() && term.IsTerminal(0) && term.IsTerminal(1)}
+	return &terminal{fd: fd, alone: term.IsTerminal(0) && term.IsTerminal(1)}
 }
 
 // Foreground reports whether this process is in the foreground of a terminal.
