@@ -1,0 +1,49 @@
+package redlockotel
+
+// Errors as a few fixed words, which are safe as metric attributes.
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/redlock/redlock"
+)
+
+type outcome string
+
+const (
+	acquired outcome = "acquired"
+	renewed  outcome = "renewed"
+	released outcome = "released"
+
+	closed   outcome = "closed"
+	lost     outcome = "lost"
+	noQuorum outcome = "no_quorum"
+	held     outcome = "held"
+	canceled outcome = "canceled"
+	other    outcome = "error"
+)
+
+func (o outcome) attribute() attribute.KeyValue { return outcomeKey.String(string(o)) }
+
+// outcomeOf names the most telling cause: Close also loses leases, and a wait
+// that runs out also matches what held it up.
+func outcomeOf(err error, success outcome) outcome {
+	switch {
+	case err == nil:
+		return success
+	case errors.Is(err, redlock.ErrClosed):
+		return closed
+	case errors.Is(err, redlock.ErrLost):
+		return lost
+	case errors.Is(err, redlock.ErrNoQuorum):
+		return noQuorum
+	case errors.Is(err, redlock.ErrHeld):
+		return held
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return canceled
+	}
+	return other
+}
