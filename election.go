@@ -70,10 +70,10 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 	for _, holder := range survey.holders() {
 		switch {
 		case holder.Kind != KindElection:
-		case holder.Nodes >= client.quorum:
+		case survey.proves(holder):
 			return Leader{Value: holder.Value, Fence: holder.Fence}, nil
 		default:
-			return Leader{}, r.noQuorum("could tell who leads")
+			return Leader{}, r.unguardedQuorum("could tell who leads")
 		}
 	}
 	return Leader{}, ErrNoLeader

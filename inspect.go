@@ -45,7 +45,7 @@ type NodeStatus struct {
 	Guarded  bool  // It may have forgotten holders.
 	Held     bool
 	Foreign  bool
-	Holders  []Holder
+	Holders  []Holder // In order of ID, which is oldest first.
 	Waiters  int
 	TimeLeft time.Duration
 }
@@ -139,7 +139,17 @@ func (s survey) count(is func(NodeStatus) bool) (count int) {
 
 // certain reports whether every possible holder is a sure one.
 func (s survey) certain() bool {
-	return !slices.ContainsFunc(s.holders(), func(h Holder) bool { return h.Nodes < majority(len(s)) })
+	return !slices.ContainsFunc(s.holders(), func(h Holder) bool { return !s.proves(h) })
+}
+
+// proves reports whether a majority of unguarded nodes show h. A guarded one may
+// have been restored with a holder that is long gone.
+func (s survey) proves(h Holder) bool {
+	onGuarded := s.count(func(view NodeStatus) bool {
+		_, seen := slices.BinarySearchFunc(view.Holders, h, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) })
+		return view.Guarded && seen
+	})
+	return h.Nodes-onGuarded >= majority(len(s))
 }
 
 // holders returns those whose sightings, with the nodes that cannot tell, make a majority.

@@ -19,12 +19,13 @@ const (
 	maxHandleLen = 16 << 10
 )
 
-var errSpent = fmt.Errorf("%w: the handle is spent, expired or revoked", ErrLost)
+var errSpent = fmt.Errorf("%w: the handle is spent, expired or revoked, or the nodes have restarted", ErrLost)
 
 // handle is a detached lease. Bytes, unlike strings, pass through JSON unchanged.
 type handle struct {
 	Value     []byte `json:"v"`
 	Names     []byte `json:"n"`           // Their digest.
+	At        int64  `json:"t"`           // When it was detached, in Unix ms.
 	HoldUntil int64  `json:"h,omitempty"` // The end of a minimum hold, in Unix ms.
 }
 
@@ -52,7 +53,7 @@ func (l *Lease) detach() (string, error) {
 	case c.sharers > 1:
 		return "", invalid("a re-entered lease shares it: unlock that first")
 	}
-	h := handle{Value: []byte(c.lock.value(c.attempt, c.fence, 0)), Names: []byte(digestNames(c.lock.names))}
+	h := handle{Value: []byte(c.lock.value(c.attempt, c.fence, 0)), Names: []byte(digestNames(c.lock.names)), At: milliseconds(now.wall)}
 	if hold := c.holdUntil - now.mono; hold > 0 {
 		h.HoldUntil = milliseconds(now.wall + hold)
 	}
@@ -66,8 +67,8 @@ func (l *Lease) detach() (string, error) {
 
 // Resume takes up a lease that [Lease.Detach] left on the same names, with a new
 // fence and m's options, and never shortens the lock. It returns [ErrLost] if the
-// handle was resumed before, has expired or was revoked. After [ErrNoQuorum] the
-// handle is still good.
+// handle was resumed before, has expired or was revoked, or if a majority of nodes
+// have restarted since Detach. After [ErrNoQuorum] the handle is still good.
 func (m *Mutex) Resume(ctx context.Context, handle string) (*Lease, error) {
 	l := &m.lock
 	if err := l.usable(ctx); err != nil {
@@ -111,6 +112,14 @@ func parseHandle(text string, names []string) (*handle, error) {
 		return nil, invalid("the handle is for another lock")
 	}
 	return h, nil
+}
+
+func (h *handle) verb(c *Client) string {
+	at := max(h.At, 1)
+	if c.config.NoRestartGuard {
+		at = 0
+	}
+	return fmt.Sprintf("%s%d %s", verbResume, at, h.Value)
 }
 
 // restore turns the withdrawal of a failed Resume into a swap back. A nil handle leaves it alone.

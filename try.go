@@ -63,7 +63,7 @@ func (a *acquisition) try(ctx context.Context) error {
 	client := a.lock.client
 	verb := arg(verbTry)
 	if a.resumes != nil {
-		verb = verbResume + string(a.resumes.Value)
+		verb = a.resumes.verb(client)
 	}
 	var giveUp time.Duration
 	for yields := 0; ; {

@@ -135,12 +135,18 @@ function verbs.hold(op)
   end
 end
 
--- Swaps a detached value, the parameter, for op's.
+-- Swaps a detached value for op's. The parameter is the time of the detaching in
+-- ms, or 0 not to check it, and the value. A node that has been restored since
+-- may have brought back a value that was spent.
 function verbs.resume(op)
   if guardLeft > 0 then
     return {'guarded'}
   end
-  local detached = ownerOf(op.parameter)
+  local at, value = match(op.parameter, '^(%d+) (.*)$')
+  local detached = ownerOf(value)
+  if at ~= '0' and tonumber(match(record, '^1 (%d+)')) > tonumber(at) then
+    return {'held', '0', '', 'restored'}
+  end
   for _, name in ipairs(op.names) do
     if not name.mine then
       findOwner(name, detached)
