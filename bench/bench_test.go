@@ -33,6 +33,9 @@ func needServers(t *testing.T) {
 	}
 }
 
+// everybody undoes the choice of entrants that --quick makes.
+const everybody = "redlock,redsync,floor"
+
 // bench runs the command, and returns its Markdown and its JSON.
 func bench(t *testing.T, args ...string) (string, *report) {
 	t.Helper()
@@ -48,7 +51,7 @@ func bench(t *testing.T, args ...string) (string, *report) {
 func TestSavedRunGivesTheSameTablesAndAChart(t *testing.T) {
 	dir := t.TempDir()
 	profile, saved, chart := filepath.Join(dir, "cpu"), filepath.Join(dir, "run.json"), filepath.Join(dir, "chart.svg")
-	tables, r := bench(t, "--cases", "goroutines-16", "--turns", "2", "--cpuprofile", profile)
+	tables, r := bench(t, "--cases", "goroutines-16", "--only", everybody, "--turns", "2", "--cpuprofile", profile)
 	for i, e := range field() {
 		if got := r.Cases[0].Entrants[i]; len(got.values(p99)) != 2 || !strings.Contains(tables, "| "+e.name) {
 			t.Errorf("%s lacks its two turns or its row: %+v\n%s", e.name, got, tables)
@@ -93,7 +96,7 @@ func TestOwnNodesKeepTheirKeysAndTheirSecrets(t *testing.T) {
 	_, err = server.Do("ACL", "SETUSER", "tester", "on", ">s3cret", "~bench:*", "&bench:*", "+@all", "-flushall", "-flushdb", "-config")
 	must(t, err)
 
-	tables, report := bench(t, "--nodes", " redis://tester:s3cret@"+server.Addr()+", ", "--cases", "goroutines-1,hung,list")
+	tables, report := bench(t, "--nodes", " redis://tester:s3cret@"+server.Addr()+", ", "--only", everybody, "--cases", "goroutines-1,hung,list")
 	for _, e := range report.find("goroutines-1").Entrants {
 		if e.Errors > 0 || len(e.values(p50)) == 0 {
 			t.Errorf("%s could not keep to the prefix: %+v", e.Name, e)

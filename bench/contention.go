@@ -162,8 +162,9 @@ func idleWaiters(ctx context.Context, t *turn) error {
 	if err != nil {
 		return err
 	}
-	// The window must end before the lock of a peer, which does not renew it.
-	settle, window := min(t.turn, time.Second), min(4*t.turn, peerTTL/2)
+	// The window must span several polls, and end before the lock of a peer,
+	// which does not renew it.
+	settle, window := min(t.turn, time.Second), min(max(6*t.turn, time.Second), peerTTL/2)
 	waiting, dismiss := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	group.Go(func() {

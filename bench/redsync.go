@@ -11,6 +11,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/go-redsync/redsync/v4"
@@ -40,18 +41,22 @@ func init() { logging.Disable() }
 
 type driver struct {
 	name string
-	open func(*rig, node.Address) (pool syncredis.Pool, closePool func(), err error)
+	open opener
 }
 
+type opener func(*rig, node.Address) (pool syncredis.Pool, closePool func(), err error)
+
 var (
-	drivers = []driver{{"redigo", openRedigo}, {"go-redis", openGoRedis}, {"rueidis", openRueidis}}
-	// autoPipelined is go-redis's experimental batching of concurrent commands.
-	autoPipelined = driver{"go-redis AutoPipeline", openAutoPipeline}
+	drivers = []driver{{"redigo", openRedigo}, {"go-redis", openGoRedis}, {"rueidis", openRueidis(0)}}
+	// batchingDrivers give up some latency for larger writes, which pays under load.
+	batchingDrivers = []driver{
+		{"go-redis AutoPipeline", openAutoPipeline}, {"rueidis MaxFlushDelay", openRueidis(200 * time.Microsecond)},
+	}
 )
 
 // fastPeers return as soon as a majority has answered.
 func fastPeers() (peers []entrant) {
-	for _, d := range append([]driver{autoPipelined}, drivers...) {
+	for _, d := range slices.Concat(drivers, batchingDrivers) {
 		peers = append(peers, peer(peerLibrary+" "+d.name, d, redsync.WithFailFast(true)))
 	}
 	return peers
@@ -147,17 +152,19 @@ func openAutoPipeline(r *rig, a node.Address) (syncredis.Pool, func(), error) {
 	return syncgoredis.NewPool(pipeliner), func() { client.Close() }, nil
 }
 
-func openRueidis(r *rig, a node.Address) (syncredis.Pool, func(), error) {
-	client, err := rueidis.NewClient(rueidis.ClientOption{
-		InitAddress: []string{a.Addr}, Username: a.User, Password: a.Password, SelectDB: a.DB,
-		DialCtxFn: func(ctx context.Context, _ string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
-			return r.dial(ctx, a)
-		},
-		ForceSingleClient: true, DisableCache: true, DisableRetry: true,
-		AlwaysPipelining: true, PipelineMultiplex: -1, // One connection makes the largest batches.
-	})
-	if err != nil {
-		return nil, nil, err
+func openRueidis(flushDelay time.Duration) opener {
+	return func(r *rig, a node.Address) (syncredis.Pool, func(), error) {
+		client, err := rueidis.NewClient(rueidis.ClientOption{
+			InitAddress: []string{a.Addr}, Username: a.User, Password: a.Password, SelectDB: a.DB,
+			DialCtxFn: func(ctx context.Context, _ string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+				return r.dial(ctx, a)
+			},
+			ForceSingleClient: true, DisableCache: true, DisableRetry: true, MaxFlushDelay: flushDelay,
+			AlwaysPipelining: true, PipelineMultiplex: -1, // One connection makes the largest batches.
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+		return syncrueidis.NewPool(rueidiscompat.NewAdapter(client)), client.Close, nil
 	}
-	return syncrueidis.NewPool(rueidiscompat.NewAdapter(client)), client.Close, nil
 }

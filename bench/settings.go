@@ -40,6 +40,7 @@ type settings struct {
 // quickFlags are what --quick sets, unless they are given too.
 var quickFlags = map[string]string{
 	"turn": "60ms", "turns": "1", "leases": "2000", "lease-ttl": "1500ms", "soak": "1500ms", "keys": "50000",
+	"only": "redlock,rueidis,AutoPipeline,floor",
 }
 
 const usage = `Measures redlock beside redsync, on real servers that it starts for each turn.
@@ -56,7 +57,7 @@ With go -C, file names are relative to bench/.
 func (s *settings) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	f.SortFlags = false
-	f.Bool("quick", false, "one short turn of each case, and smaller sizes")
+	f.Bool("quick", false, "one short turn of each case, smaller sizes, and only redsync's pipelining drivers")
 	f.BoolVar(&s.list, "list", false, "list the cases")
 	f.StringSliceVar(&s.cases, "cases", nil, "run only the cases with these `names`, in which * is a wildcard")
 	f.StringSliceVar(&s.only, "only", nil, "run only the entrants whose names contain one of these `words`")
