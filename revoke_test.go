@@ -55,18 +55,17 @@ func TestForceUnlockOutwaitsAHolderThatCannotHear(t *testing.T) {
 func TestRevokedHolderCannotSpreadToTheNodesThatLackItsKey(t *testing.T) {
 	t.Parallel()
 	r, config := newRig(t, 3, realNodes), redlock.Config{TTL: endless, RestartGuard: endless}
-	holder, links := r.apart(config)
+	r.tellAll("ACL", "SETUSER", "deaf", "on", "nopass", "~*", "resetchannels", "+@all")
+	deaf := config
+	deaf.Credentials = func(context.Context, string) (string, string, error) { return "deaf", "", nil }
+	holder, links := r.apart(deaf)
 	r.tell(2, "SET", "job", "in the way")
-	lease := obtain(t, holder.Mutex("job").Lock)
+	lease := obtain(t, holder.Mutex("job").TryLock)
 	links.Partition()
-	for _, link := range links {
-		link.DropMessages()
-	}
-	r.tell(2, "DEL", "job")
 	revoked := meanwhile(t, revoking(r.calm(config), "job"))
 	r.awaitKey("_redlock:n:job", true, 0, 1, 2)
 
-	links[2].ResetConnections() // The message of revocation is lost with them.
+	r.tell(2, "DEL", "job")
 	links[2].Heal()
 	wantErr(t, lease.Extend(bounded(t), endless), redlock.ErrLost)
 	r.awaitKey("job", false, 2)
