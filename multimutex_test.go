@@ -82,8 +82,10 @@ func TestWaitingMultiMutexLetsAHolderNestItsNames(t *testing.T) {
 
 func TestWaitingMultiMutexIsNotOvertakenOnItsEarlierNames(t *testing.T) {
 	t.Parallel()
-	clients := newRig(t, 3, realNodes).peers(2)
+	r := newRig(t, 3, realNodes)
+	clients := r.peers(2)
 	b := obtain(t, clients[0].Mutex("b").Lock)
+	r.awaitKey("b", true, 0, 1, 2)
 	waiter := meanwhile(t, clients[1].MultiMutex([]string{"a", "b"}).Lock)
 	awaitLine(t, clients[0], "b", 1)
 	denied(t, clients[0].Mutex("a").TryLock, redlock.ErrHeld)

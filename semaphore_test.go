@@ -54,7 +54,7 @@ func TestThreePartitionedClientsCannotShareTwoPermits(t *testing.T) {
 		links, err := r.NewLinks()
 		must(t, err)
 		links[i].Partition()
-		clients = append(clients, r.client(redlock.Config{Nodes: links.Addrs()}))
+		clients = append(clients, r.client(redlock.Config{Nodes: links.Addrs(), NodeTimeout: briefSpan / 3}))
 	}
 	for round := range 8 { // The first slot asked for is random.
 		name := fmt.Sprint("pool ", round)
