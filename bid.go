@@ -87,7 +87,7 @@ func (a *acquisition) bidRound(verb arg, value string, fence uint64, now instant
 	l, life := a.lock, a.lock.firstLife()
 	return &round{
 		operation: operation{
-			target: &l.target, verb: verb, value: value, number: l.client.lifeArg(max(life, l.minHold)),
+			target: &l.target, verb: verb, value: value, life: l.client.lifeArg(max(life, l.minHold)),
 			validity: l.client.validity(life), fence: fence, slot: a.slot,
 		},
 		client: l.client, sent: now, claim: a.claim, signal: a.bid.signal,

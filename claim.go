@@ -214,7 +214,7 @@ func (c *claim) takeOver(i int, proposal uint64, o offer) {
 // releaseRound makes a round that calls c.busy.Done when it is complete.
 func (c *Client) releaseRound(t *target, value arg, now instant) *round {
 	return &round{
-		operation: operation{target: t, verb: verbRelease, value: value, number: fenceArg(c.fences.next(now))},
+		operation: operation{target: t, verb: verbRelease, value: value, fence: c.fences.next(now)},
 		client:    c,
 		sent:      now,
 		part:      partRelease,

@@ -58,9 +58,3 @@ func provenFence(offers []offer, holding nodeSet, quorum int) uint64 {
 	}
 	return 0
 }
-
-// fenceArg is a proposal, in the width in which marks compare.
-func fenceArg(fence uint64) arg {
-	var buffer [fenceDigits]byte
-	return string(appendDecimal(buffer[:0], fence, fenceDigits))
-}

@@ -93,8 +93,8 @@ func raiseFence(random *rand.Rand, marks []uint64, offers []offer, holding nodeS
 func TestFenceArgumentsCompareLikeNumbers(t *testing.T) {
 	sample(t, func(s sampler) {
 		a, b := s.Uint64N(1<<fenceBits)>>s.IntN(fenceBits), s.Uint64N(1<<fenceBits)>>s.IntN(fenceBits)
-		textA, _ := fenceArg(a).(string)
-		textB, _ := fenceArg(b).(string)
+		textA := string(appendDecimal(nil, a, fenceDigits))
+		textB := string(appendDecimal(nil, b, fenceDigits))
 		if (textA < textB) != (a < b) || new(numberReader).read(textA) != a {
 			t.Fatalf("%d and %d are written %q and %q", a, b, textA, textB)
 		}

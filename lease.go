@@ -169,7 +169,7 @@ func (l *Lease) unlock() error {
 	r := c.release(0, func(r *round) {
 		r.signal = make(chan struct{}, 1)
 		if hold > 0 {
-			r.verb, r.number, r.heavy = verbHold, milliseconds(hold), true
+			r.verb, r.life, r.heavy = verbHold, milliseconds(hold), true
 		}
 	})
 	for !r.tally().decided() {

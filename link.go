@@ -25,11 +25,10 @@ var errHiddenUptime = node.Incurable(errors.New(
 // link is the handler of one node.
 type link struct {
 	client *Client
-	index  int
 	addr   string
 	node   *node.Node[*round]
 
-	record       arg         // Written only while no batch can be encoded.
+	batchEncoder
 	mayBeGuarded atomic.Bool // Whether batches must look at the guard.
 
 	// Only the node's reader uses these.
@@ -69,7 +68,7 @@ func newLink(c *Client, index int, address node.Address) *link {
 	if dialer.Dial == nil {
 		dialer.Dial = new(net.Dialer).DialContext
 	}
-	l := &link{client: c, index: index, addr: address.String()}
+	l := &link{client: c, batchEncoder: batchEncoder{sharedArgs: &c.shared, index: index}, addr: address.String()}
 	l.node = node.New[*round](dialer, l)
 	return l
 }
@@ -167,31 +166,31 @@ func (l *link) identify(recordID string, identities []string) error {
 }
 
 func (l *link) Encode(args []arg, rounds []*round) []arg {
-	return l.client.shared.encodeBatch(args, rounds, l.index, l.record, l.mayBeGuarded.Load())
+	return l.encode(args, rounds, l.mayBeGuarded.Load())
 }
 
-// Note takes the state of the guard for the answers that follow. A batch
-// without one was sent after the guard had ended for good.
+// Note takes the state of the guard for the answers that follow. Without a note
+// none is running, and one with no time left says that none can start.
 func (l *link) Note(fields []string) error {
-	var numbers numberReader
-	if len(fields) != 3 {
-		return nonsense(fields)
-	}
-	left := numbers.millis(fields[0])
-	if numbers.bad {
-		return nonsense(fields)
-	}
 	wasGuarded := l.guard != nil
 	l.guard = nil
-	if left > 0 {
-		l.guard = &guardError{cause: fields[1], left: left}
-	} else if canEvict := fields[2] == "1"; !canEvict {
-		l.mayBeGuarded.Store(false)
+	if fields != nil {
+		var numbers numberReader
+		left := numbers.millis(fields[0])
+		if numbers.bad || len(fields) != 2 {
+			return nonsense(fields)
+		}
+		if left > 0 {
+			l.guard = &guardError{cause: fields[1], left: left}
+		} else {
+			l.mayBeGuarded.Store(false)
+		}
 	}
-	if wasGuarded || left > 0 {
+	guarded := l.guard != nil
+	if wasGuarded || guarded {
 		l.reportGuard(l.guard)
 	}
-	if wasGuarded != (left > 0) {
+	if wasGuarded != guarded {
 		l.client.watchdog.renewAll()
 	}
 	return nil

@@ -69,6 +69,7 @@ func (r *round) post(began time.Time, to, undo nodeSet) (queued nodeSet) {
 	c := r.client
 	to &= 1<<len(c.links) - 1
 	r.votes.nodes = to.count()
+	r.seal()
 	request := node.Request[*round]{
 		Op:     r,
 		Began:  began,

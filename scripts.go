@@ -9,7 +9,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
-	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -30,13 +30,10 @@ func lua(names ...string) string {
 }
 
 var (
-	vetScript  = lua("vet")
-	listScript = lua("list")
-	// Lua builds every function anew on each call, so those that the usual
-	// batch does not need are wrapped in one that it does not call.
-	batchScript = lua("state") +
-		"local function loadGeneral()\n" + lua("value", "side", "seats", "holds", "queue", "locking", "admin") + "end\n" +
-		lua("batch")
+	vetScript   = lua("vet")
+	listScript  = lua("list")
+	batchScript = strings.Replace(lua("state", "batch"), "-- GENERAL OPERATIONS",
+		lua("value", "side", "seats", "holds", "queue", "locking", "admin"), 1)
 )
 
 // reserved begins the name of every key that is not a lock's own.
@@ -69,14 +66,17 @@ const (
 
 // bucketCount bounds the fence marks on a node. It and bucketOf are part of the
 // stored format: every client must find a name's mark in the same field.
-const bucketCount = 4096
+const (
+	bucketCount  = 4096
+	bucketDigits = 3
+)
 
 func bucketOf(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) % bucketCount }
 
 var bucketArgs = sync.OnceValue(func() *[bucketCount]arg {
 	var fields [bucketCount]arg
 	for i := range fields {
-		fields[i] = strconv.FormatInt(int64(bucketCount+i), 16)[1:]
+		fields[i] = string(appendHex(nil, uint64(i), bucketDigits))
 	}
 	return &fields
 })
@@ -103,7 +103,7 @@ func (t *target) set(prefix string, names ...string) {
 	}
 	var packed []byte
 	for _, name := range names {
-		packed = appendHex(packed, uint64(bucketOf(name)), 3)
+		packed = appendHex(packed, uint64(bucketOf(name)), bucketDigits)
 	}
 	t.buckets = string(packed)
 }
@@ -116,21 +116,43 @@ func newTarget(prefix, name string) *target {
 
 // operation is one entry of a batch.
 type operation struct {
-	target              *target
-	verb, value, number arg
-	spreadTo            nodeSet // Where a confirm goes as a spread.
-	heavy               bool    // It is known to leave the script's fast path.
+	target            *target
+	verb, value, life arg
+	entry             [1 + bucketDigits + fenceDigits]byte // In the plan; see seal.
+	spreadTo          nodeSet                              // Where a confirm goes as a spread.
+	heavy             bool                                 // It is known to leave the script's fast path.
 
 	// What a node's plain yes means, for an acquire or a renewal.
 	validity time.Duration
-	fence    uint64
+	fence    uint64 // For a release, the one to hand on.
 	slot     int
 	grants   bool // The mark was below fence.
 }
 
 // adminOp is an operation without an owner.
-func adminOp(t *target, verb string, number int64) operation {
-	return operation{target: t, verb: verb, value: "", number: number, heavy: true}
+func adminOp(t *target, verb string, life int64) operation {
+	return operation{target: t, verb: verb, value: "", life: life, heavy: true}
+}
+
+// The codes of the plan that the encoder tells apart.
+const (
+	codeFull    = '*'
+	codeRelease = 'r'
+)
+
+// seal fills in the operation's entry in the plan, once for all nodes.
+func (op *operation) seal() {
+	code := byte(codeFull)
+	if verb, _ := op.verb.(string); len(op.target.keys) == 2 {
+		switch verb {
+		case verbTry:
+			code = 'y'
+		case verbWait, verbTake, verbRelease:
+			code = verb[0]
+		}
+	}
+	buckets, _ := op.target.buckets.(string)
+	appendDecimal(append(append(op.entry[:0], code), buckets[:bucketDigits]...), op.fence, fenceDigits)
 }
 
 // weight is the operation's cost on a server, in plain acquires.
@@ -144,18 +166,18 @@ func (op *operation) weight() int {
 
 // sharedArgs are those that many batches of a client have in common.
 type sharedArgs struct {
-	script, state, guard, ttl arg
-	probe                     *target
+	script, state, guardLength, ttl arg
+	probe                           *target
 }
 
 func newSharedArgs(config Config) sharedArgs {
 	digest := sha1.Sum([]byte(batchScript))
 	return sharedArgs{
-		script: hex.EncodeToString(digest[:]),
-		state:  stateKey(config.Prefix),
-		guard:  fmt.Sprint(milliseconds(config.RestartGuard)),
-		ttl:    milliseconds(config.TTL),
-		probe:  newTarget(config.Prefix, reserved+"probe"),
+		script:      hex.EncodeToString(digest[:]),
+		state:       stateKey(config.Prefix),
+		guardLength: fmt.Sprint(milliseconds(config.RestartGuard)),
+		ttl:         milliseconds(config.TTL),
+		probe:       newTarget(config.Prefix, reserved+"probe"),
 	}
 }
 
@@ -167,9 +189,16 @@ func (c *Client) lifeArg(life time.Duration) arg {
 	return milliseconds(life)
 }
 
-// encodeBatch appends the arguments of EVALSHA for the node with that index.
-func (s *sharedArgs) encodeBatch(args []arg, rounds []*round, index int, record arg, mayBeGuarded bool) []arg {
-	args = append(args, s.script, nil, s.state)
+// batchEncoder makes the arguments of EVALSHA for one node.
+type batchEncoder struct {
+	*sharedArgs
+	index  int
+	record arg    // Written only while no batch can be encoded.
+	plan   []byte // Reused once the batch before has been written.
+}
+
+func (e *batchEncoder) encode(args []arg, rounds []*round, mayBeGuarded bool) []arg {
+	args = append(args, e.script, nil, e.state)
 	for _, r := range rounds {
 		args = append(args, r.target.keys[:len(r.target.keys)/2]...)
 	}
@@ -179,15 +208,29 @@ func (s *sharedArgs) encodeBatch(args []arg, rounds []*round, index int, record 
 	args[1] = len(args) - 2
 	guard := arg("0")
 	if mayBeGuarded {
-		guard = s.guard
+		guard = e.guardLength
 	}
-	args = append(args, record, guard)
+	args = append(args, e.record, guard, nil, nil)
+	planAt := len(args) - 2
+	var briefLife arg
+	e.plan = e.plan[:0]
 	for _, r := range rounds {
-		verb := r.verb
-		if r.spreadTo.has(index) {
-			verb = verbSpread
+		code := r.entry[0]
+		if code != codeFull && code != codeRelease {
+			if briefLife == nil {
+				briefLife = r.life
+			} else if briefLife != r.life {
+				code = codeFull
+			}
 		}
-		args = append(args, verb, r.value, r.number, r.target.buckets)
+		e.plan = append(append(e.plan, code), r.entry[1:]...)
+		args = append(args, r.value)
+		if code == codeFull && r.spreadTo.has(e.index) {
+			args = append(args, verbSpread, r.life, r.target.buckets)
+		} else if code == codeFull {
+			args = append(args, r.verb, r.life, r.target.buckets)
+		}
 	}
+	args[planAt], args[planAt+1] = e.plan, briefLife
 	return args
 }

@@ -155,7 +155,7 @@ func (c *claim) renew(signal chan struct{}) *round {
 	r := &round{
 		operation: operation{
 			target: &c.lock.target, verb: verbConfirm, spreadTo: ^c.live(now), heavy: true,
-			value: c.renewValue, number: client.lifeArg(max(life, c.holdUntil-now.mono)),
+			value: c.renewValue, life: client.lifeArg(max(life, c.holdUntil-now.mono)),
 			validity: client.validity(life), fence: c.fence, slot: c.slot,
 		},
 		client: client, sent: now, claim: c, signal: signal, part: partRenewal,

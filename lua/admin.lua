@@ -23,10 +23,10 @@ function verbs.inspect(op)
 end
 
 -- Leaves a tombstone for each owner in the parameter, whether it is here or not,
--- and cuts its hold to the guard, op.number, which no validity exceeds.
+-- and cuts its hold to the guard, op.life, which no validity exceeds.
 -- Reply: {"remains"} while any of them holds the name.
 function verbs.revoke(op)
-  local name, guard, remains = op.names[1], tonumber(op.number), nil
+  local name, guard, remains = op.names[1], tonumber(op.life), nil
   call('ZREM', name.side, 't:') -- A first write that a full server allows; see store.
   for owner in string.gmatch(op.parameter, '%S+') do
     findOwner(name, owner)
@@ -82,16 +82,17 @@ function verbs.bootstrap(op)
   end
   mark('', NO_MARK) -- Brings the eviction count up to date.
   call('HSET', state, 'record', '1 0 - ' .. identity, 'evictedAt', '0', 'last', '0')
-  record, guardLeft = '', nil -- Whatever follows in this batch is stale.
+  record, vetted = '', false -- Whatever follows in this batch is stale.
 end
 
--- Runs the operation whose arguments begin at ARGV[at], and its names at index.
-return function(at, index)
-  local op = {value = ARGV[at + 1], number = ARGV[at + 2], buckets = ARGV[at + 3], names = {}}
-  op.verb, op.parameter = match(ARGV[at], '^(%l+) ?(.*)$')
-  op.owner = ownerOf(op.value)
+local BRIEF = {y = 'try', w = 'wait', t = 'take', r = 'release'}
+
+-- Runs an operation whose lock keys begin at KEYS[from].
+return function(op, from)
+  op.verb, op.parameter = match(BRIEF[op.verb] or op.verb, '^(%l+) ?(.*)$')
+  op.owner, op.names = ownerOf(op.value), {}
   for i = 1, #op.buckets / 3 do
-    op.names[i] = look(index + i - 1, op.owner)
+    op.names[i] = look(from + i - 1, op.owner)
   end
   return verbs[op.verb](op)
 end

@@ -5,48 +5,62 @@
 -- HMGET, HSET, MGET and DEL for them all. Putting a release off is harmless: an
 -- acquire that trips over its key ends the run and is tried again.
 
-local STALE = 'STALE the node must be vetted again'
-
-if ARGV[2] ~= '0' and not vetted() then
-  return redis.error_reply(STALE)
-end
-local open = not guardLeft or guardLeft == 0
+local FULL, RELEASE = 42, 114 -- "*" and "r"
+local plan, briefLife, byte = ARGV[3], ARGV[4], string.byte
+local last = #plan / 20
 local general
 
-local at, name, last = 3, 1, #ARGV -- The next operation's first argument and first name.
-while at <= last do
-  local granted, grantedAt, buckets, fences, grants = {}, {}, {}, {}, 0
-  local released, owners, releases = {}, {}, 0
+-- The next operation, its first argument, and its first lock key.
+local position, at, from = 1, 5, 2
+while position <= last do
+  local grants, granted, grantedTo, buckets, fences = 0
+  local releases, released, owners = 0
 
-  while at <= last do
-    local verb, value, packed = ARGV[at], ARGV[at + 1], ARGV[at + 3]
-    local from, to = 1 + name, name + #packed / 3 -- Its lock keys.
+  while position <= last do
+    local entry = 20 * position - 19
+    local code, value, to, life, packed = byte(plan, entry), ARGV[at], from, briefLife
+    if code == FULL then
+      local verb = ARGV[at + 1]
+      life, packed = ARGV[at + 2], ARGV[at + 3]
+      to = from + #packed / 3 - 1
+      if verb == 'release' then
+        code = RELEASE
+      elseif verb ~= 'take' and verb ~= 'try' and verb ~= 'wait' then
+        break
+      end
+    end
     if crowded and call('EXISTS', unpack(KEYS, nameCount + from, nameCount + to)) > 0 then
       break
-    elseif verb == 'release' then
+    elseif code == RELEASE then
+      if not released then
+        released, owners = {}, {}
+      end
       for i = from, to do
         releases = releases + 1
         released[releases], owners[releases] = KEYS[i], value
       end
-    elseif open and (verb == 'take' or verb == 'try' or verb == 'wait')
-        and (from == to or call('EXISTS', unpack(KEYS, from, to)) == 0) then
-      local fence, result = sub(value, FENCE, FENCE_END), nil
+    elseif guardLeft == 0 and (from == to or call('EXISTS', unpack(KEYS, from, to)) == 0) then
+      local fence, refused = sub(plan, entry + 4, entry + 19), false
       for i = from, to do
-        result = try('SET', KEYS[i], value, 'NX', 'PX', ARGV[at + 2])
-        if not result or result.err then
+        local result = try('SET', KEYS[i], value, 'NX', 'PX', life)
+        refused = not result or result.err
+        if refused then
           break
+        elseif not granted then
+          granted, grantedTo, buckets, fences = {}, {}, {}, {}
         end
         grants = grants + 1
-        granted[grants], grantedAt[grants], fences[grants] = KEYS[i], at, fence
-        buckets[grants] = from == to and packed or sub(packed, 3 * (i - from) + 1, 3 * (i - from) + 3)
+        granted[grants], grantedTo[grants], fences[grants] = KEYS[i], position, fence
+        buckets[grants] = packed and sub(packed, 3 * (i - from) + 1, 3 * (i - from) + 3) or sub(plan, entry + 1, entry + 3)
       end
-      if not result or result.err then
+      if refused then
         break
       end
     else
       break
     end
-    at, name = at + 4, to
+    position, from = position + 1, to + 1
+    at = at + (packed and 4 or 1)
   end
 
   if grants > 0 then
@@ -56,12 +70,11 @@ while at <= last do
       return redis.error_reply(STALE)
     end
     for i = 1, grants do
-      if grantedAt[i + 1] == grantedAt[i] then
+      if grantedTo[i + 1] == grantedTo[i] then
         marks[i + 1] = marks[i] > marks[i + 1] and marks[i] or marks[i + 1]
       elseif failure or marks[i] >= fences[i] then
-        local position = tostring((grantedAt[i] + 1) / 4)
-        replies[#replies + 1] = failure and {position, 'error', failure}
-          or {position, 'granted', marks[i], fences[i]}
+        replies[#replies + 1] = failure and {tostring(grantedTo[i]), 'error', failure}
+          or {tostring(grantedTo[i]), 'granted', marks[i], fences[i]}
       end
     end
   end
@@ -78,12 +91,25 @@ while at <= last do
     if owned > 0 then
       call('DEL', unpack(released, 1, owned))
     end
-  elseif at <= last then
-    if not guardLeft and not vetted() then
+  elseif position <= last then
+    vetted = vetted or call('HMGET', state, 'record')[1] == record
+    if not vetted then
       return redis.error_reply(STALE)
     end
-    general = general or loadGeneral()
-    local ok, reply = pcall(general, at, name)
+    -- Lua builds its functions anew on each call, so these wait until they are needed.
+    general = general or (function()
+      -- GENERAL OPERATIONS
+    end)()
+    local entry = 20 * position - 19
+    local op = {value = ARGV[at], fence = sub(plan, entry + 4, entry + 19)}
+    if byte(plan, entry) == FULL then
+      op.verb, op.life, op.buckets = ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
+      at = at + 4
+    else
+      op.verb, op.life, op.buckets = sub(plan, entry, entry), briefLife, sub(plan, entry + 1, entry + 3)
+      at = at + 1
+    end
+    local ok, reply = pcall(general, op, from)
     if not ok then
       reply = {'error', tostring(type(reply) == 'table' and reply.err or reply)}
       if string.find(reply[2], 'READONLY', 1, true) then
@@ -91,11 +117,10 @@ while at <= last do
       end
     end
     if reply then
-      table.insert(reply, 1, tostring((at + 1) / 4))
+      table.insert(reply, 1, tostring(position))
       replies[#replies + 1] = reply
     end
-    name = name + #ARGV[at + 3] / 3 -- Not in one assignment with the next: miniredis gets that wrong.
-    at = at + 4
+    position, from = position + 1, from + #op.buckets / 3
   end
 end
 return replies

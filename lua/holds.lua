@@ -18,7 +18,7 @@ local function findOwner(name, owner)
 end
 
 local function look(index, owner)
-  local name = {key = KEYS[1 + index], side = KEYS[1 + nameCount + index]}
+  local name = {key = KEYS[index], side = KEYS[nameCount + index]}
   name.value = try('GET', name.key)
   if type(name.value) == 'table' then
     if not string.find(name.value.err, 'WRONGTYPE', 1, true) then

@@ -1,6 +1,6 @@
 -- Acquiring, renewing and releasing. An operation covers all its names or none.
 --
--- op is a table: verb, parameter, value, owner, number, buckets, names.
+-- op is a table: verb, parameter, value, owner, life, fence, buckets, names.
 -- Replies: nothing for plain success, or
 --   {"granted", previous mark, fence, slot}   when the stored value may differ from the one sent
 --   {"held", life, ticket, identity}          see heldBy
@@ -46,7 +46,7 @@ end
 
 local function grant(op, value)
   for _, name in ipairs(op.names) do
-    extend(name, value, tonumber(op.number))
+    extend(name, value, tonumber(op.life))
   end
   local previous = mark(op.buckets, fenceOf(value))
   for _, name in ipairs(op.names) do
@@ -100,7 +100,7 @@ local function renew(op)
     end
   end
   for _, name in ipairs(op.names) do
-    extend(name, op.value, tonumber(op.number))
+    extend(name, op.value, tonumber(op.life))
   end
   mark(op.buckets, fenceOf(op.value))
 end
@@ -116,7 +116,7 @@ local function release(op)
     -- The release stands even if nothing can be passed on: waiters also poll.
     pcall(function()
       dequeue(name, op.owner)
-      pass(name, op.number, op.verb == 'giveback' and ticketOf(op.owner) or nil)
+      pass(name, op.fence, op.verb == 'giveback' and ticketOf(op.owner) or nil)
     end)
   end
 end
@@ -129,7 +129,7 @@ function verbs.hold(op)
     if tombstone(name, op.owner) then
       drop(name)
     elseif name.mine then
-      store(name, name.mine, math.min(lifeLeft(name), tonumber(op.number)))
+      store(name, name.mine, math.min(lifeLeft(name), tonumber(op.life)))
     end
     dequeue(name, op.owner)
   end

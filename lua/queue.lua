@@ -44,7 +44,7 @@ end
 local function enqueue(name, op, verb)
   removeStarting(name, 'q:' .. ticketOf(op.owner))
   local expiry = digits(now() + ENTRY_LIFE, 13)
-  add(name, ENTRY_LIFE, {table.concat({'q', op.owner, expiry, verb, op.number, sub(op.buckets, 1, 3), op.value}, ':')})
+  add(name, ENTRY_LIFE, {table.concat({'q', op.owner, expiry, verb, op.life, sub(op.buckets, 1, 3), op.value}, ':')})
 end
 
 -- Gives the free key to a waiter that is listening. The message comes last:

@@ -9,6 +9,7 @@
 -- "rl1:s", and the holders sit in the side key. Anything else is foreign.
 
 local match, format = string.match, string.format
+local FENCE, FENCE_END = 62, 77
 local SHARED = {r = true, s = true}
 
 local function digits(number, width) return format('%0' .. width .. '.0f', number) end

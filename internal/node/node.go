@@ -31,7 +31,7 @@ type Handler[Op any] interface {
 	Down(error)
 	// Encode appends the arguments of EVALSHA for ops.
 	Encode(args []any, ops []Op) []any
-	// Note receives a batch's note, before its answers.
+	// Note receives each batch's note, or nil, before its answers.
 	Note(fields []string) error
 	// Answer and Fail give each submitted operation its one verdict.
 	Answer(op Op, fields []string)

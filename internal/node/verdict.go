@@ -86,6 +86,7 @@ func (n *Node[Op]) parse(reply any) (reports [][]string, err error) {
 	if !ok {
 		return nil, errNotRedis
 	}
+	var note []string
 	for _, list := range lists {
 		fields, err := redis.Strings(list, nil)
 		if err != nil || len(fields) < 2 {
@@ -96,15 +97,13 @@ func (n *Node[Op]) parse(reply any) (reports [][]string, err error) {
 		case err != nil || position < 0 || position > MaxBatch:
 			return nil, errNotRedis
 		case position == 0:
-			if err := n.handler.Note(fields[1:]); err != nil {
-				return nil, err
-			}
+			note = fields[1:]
 		default:
 			reports = append(reports, make([][]string, max(position-len(reports), 0))...)
 			reports[position-1] = fields[1:]
 		}
 	}
-	return reports, nil
+	return reports, n.handler.Note(note)
 }
 
 // takeBatch moves the oldest batch, which must have at least that many operations, into batch.
