@@ -33,7 +33,7 @@ while position <= last do
       break
     elseif code == RELEASE then
       if not released then
-        released, owners = {}, {}
+        released, owners = {0}, {0}
       end
       for i = from, to do
         releases = releases + 1
@@ -47,7 +47,7 @@ while position <= last do
         if refused then
           break
         elseif not granted then
-          granted, grantedTo, buckets, fences = {}, {}, {}, {}
+          granted, grantedTo, buckets, fences = {0}, {0}, {0}, {0} -- Growing a table is dear.
         end
         grants = grants + 1
         granted[grants], grantedTo[grants], fences[grants] = KEYS[i], position, fence
@@ -123,4 +123,4 @@ while position <= last do
     position, from = position + 1, from + #op.buckets / 3
   end
 end
-return replies
+return replies[1] and replies or 0

@@ -19,6 +19,7 @@
 --
 -- Reply: {position, word, ...} for each operation that did not plainly succeed,
 -- and {0, guard left, cause} while a guard runs or once none can. All strings.
+-- In place of no lists at all it gives 0.
 -- The error STALE asks for the node to be vetted again.
 --
 -- The state hash holds the fence mark of each bucket, as 16 digits so that marks
@@ -85,8 +86,8 @@ local function raise(buckets, fences)
   if marks[count + 1] ~= record then
     return marks, marks[count + 1]
   end
-  local raised, writes = {}, ledger and {unpack(ledger)} or {}
-  local w = #writes
+  local raised, writes = {}, ledger and {unpack(ledger)} or {0, 0}
+  local w = ledger and #ledger or 0
   for i = 1, count do
     local bucket, fence = buckets[i], fences[i]
     local recent = raised[bucket]
@@ -100,7 +101,7 @@ local function raise(buckets, fences)
     end
   end
   if w > 0 then
-    local result = try('HSET', state, unpack(writes))
+    local result = try('HSET', state, unpack(writes, 1, w))
     if type(result) == 'table' then
       return marks, record, result.err
     end

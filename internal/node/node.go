@@ -4,8 +4,8 @@
 //
 // The script replies with a list of lists of strings. Each begins with the
 // position of an operation in the batch, from 1, or with 0 for a note on the
-// batch as a whole. An operation with nothing to report has no list. A script
-// that wants its connection greeted again fails with the code STALE.
+// batch as a whole. An operation with nothing to report has no list, and 0
+// stands for no lists at all. A script that wants its connection greeted again fails with the code STALE.
 //
 // An operation may run more than once, so it must be safe to repeat.
 package node

@@ -83,7 +83,7 @@ func (n *Node[Op]) resume(conn *Conn) {
 // parse hands over a reply's note, and returns its reports by position, up to the last one.
 func (n *Node[Op]) parse(reply any) (reports [][]string, err error) {
 	lists, ok := reply.([]any)
-	if !ok {
+	if count, isCount := reply.(int64); !ok && (!isCount || count != 0) {
 		return nil, errNotRedis
 	}
 	var note []string
