@@ -62,7 +62,7 @@ func (a *acquisition) send(verb arg, grants bool) *round {
 	fresh := a.claim == nil
 	if fresh {
 		a.attempt.number++
-		a.claim = &claim{lock: l, attempt: a.attempt, bid: &a.bid, deadlines: make([]instant, len(a.bid.offers))}
+		a.claim = &claim{lock: l, bid: &a.bid, deadlines: make([]instant, len(a.bid.offers))}
 		a.bid.revoked, a.queued = false, false
 	}
 	c, value := a.claim, l.value(a.attempt, proposal, a.slot)
@@ -224,9 +224,8 @@ func (a *acquisition) begin(least time.Duration) (fence uint64, begun bool) {
 	if fence == 0 || fence >= 1<<fenceBits || until.since(now) < least {
 		return fence, false
 	}
-	c.renewValue = a.round.value
 	if fence != a.round.fence || slot != a.round.slot {
-		c.renewValue = a.lock.value(a.attempt, fence, slot)
+		c.value = a.lock.value(a.attempt, fence, slot)
 	}
 	c.bid, c.fence, c.slot, c.until = nil, fence, slot, until
 	c.beginTenure(a.values, now, holding.count() < len(c.deadlines))

@@ -16,21 +16,21 @@ import (
 )
 
 type claim struct {
-	lock    *lock
-	attempt attempt
-	owner   string
+	lock  *lock
+	owner string
 
 	// sendMu is held while a round is posted, so that nothing is queued behind
 	// the release. It is taken before mu.
 	sendMu  sync.Mutex
+	value   arg     // The latest that its bid sent; constant once it is held.
 	touched nodeSet // The nodes that may have run something for it.
-	value   arg     // The latest that its bid sent.
 
 	mu        sync.Mutex
+	held      bool
+	holdGrew  bool // The minimum hold is longer than what the acquire wrote.
 	deadlines []instant
 	sends     [2]send // The latest acquires, which a hand-off may name.
 	bid       *bid    // Set while it is bidding.
-	held      bool
 	tenure
 }
 

@@ -14,10 +14,11 @@ import (
 func (l *Lease) Context() context.Context {
 	l.claim.mu.Lock()
 	defer l.claim.mu.Unlock()
-	if l.ctx == nil {
-		l.ctx, _ = l.watch(context.WithoutCancel(l.values))
+	if l.contexts == nil || l.contexts.own == nil {
+		own, _ := l.watch(context.WithoutCancel(l.values))
+		l.contexts.own = own
 	}
-	return l.ctx
+	return l.contexts.own
 }
 
 // NewContext returns a context that ends with ctx or with the lease, and with
@@ -36,7 +37,7 @@ func NewContext(ctx context.Context, lease *Lease) context.Context {
 		w.unhook = context.AfterFunc(ctx, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			lease.unwatch(w)
+			lease.contexts.remove(w)
 		})
 	}
 	return derived
@@ -50,38 +51,49 @@ func (l *Lease) derive(ctx context.Context) context.Context {
 	return derived
 }
 
-// watcher is a context to cancel when a lease ends. It is guarded by claim.mu.
+// contexts are those that end with a lease. They are guarded by claim.mu.
+type contexts struct {
+	own      context.Context // What Lease.Context returns.
+	watchers []*watcher
+}
+
 type watcher struct {
 	cancel context.CancelCauseFunc
 	unhook func() bool
-	index  int // In Lease.watchers.
+	index  int // Among the watchers.
 }
 
-func (w *watcher) fire(cause error) {
-	w.cancel(cause)
-	if w.unhook != nil {
-		w.unhook()
+func (c *contexts) cancel(cause error) {
+	for _, w := range c.watchers {
+		w.cancel(cause)
+		if w.unhook != nil {
+			w.unhook()
+		}
+	}
+	c.watchers = nil
+}
+
+func (c *contexts) remove(w *watcher) {
+	if last := len(c.watchers) - 1; last >= 0 {
+		c.watchers[w.index], c.watchers[last].index = c.watchers[last], w.index
+		c.watchers = slices.Delete(c.watchers, last, last+1)
 	}
 }
 
 // watch derives a context that carries l and ends with it. The watcher is nil if
 // l has ended already. It needs claim.mu.
 func (l *Lease) watch(parent context.Context) (context.Context, *watcher) {
+	if l.contexts == nil {
+		l.contexts = new(contexts)
+	}
 	ctx, cancel := context.WithCancelCause(&carrier{Context: parent, lease: l})
 	if cause := l.check(readClock()); cause != nil {
 		cancel(cause)
 		return ctx, nil
 	}
-	w := &watcher{cancel: cancel, index: len(l.watchers)}
-	l.watchers = append(l.watchers, w)
+	w := &watcher{cancel: cancel, index: len(l.contexts.watchers)}
+	l.contexts.watchers = append(l.contexts.watchers, w)
 	return ctx, w
-}
-
-func (l *Lease) unwatch(w *watcher) {
-	if last := len(l.watchers) - 1; last >= 0 {
-		l.watchers[w.index], l.watchers[last].index = l.watchers[last], w.index
-		l.watchers = slices.Delete(l.watchers, last, last+1)
-	}
 }
 
 // carrier is a context that carries a lease, or with none hides those outside it.

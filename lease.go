@@ -16,10 +16,9 @@ type Lease struct {
 
 	// Guarded by claim.mu.
 	cause    error // Why it ended; context.Canceled if the holder ended it.
-	given    bool  // It was unlocked or detached.
 	limit    *limit
-	ctx      context.Context
-	watchers []*watcher
+	contexts *contexts // Nil until one is asked for.
+	given    bool      // It was unlocked or detached.
 
 	unlockOnce sync.Once
 	unlockErr  error
@@ -206,8 +205,7 @@ func (l *Lease) finish(cause error) {
 	if l.limit != nil {
 		l.limit.timer.Stop()
 	}
-	for _, w := range l.watchers {
-		w.fire(cause)
+	if l.contexts != nil {
+		l.contexts.cancel(cause)
 	}
-	l.watchers = nil
 }

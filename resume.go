@@ -53,7 +53,8 @@ func (l *Lease) detach() (string, error) {
 	case c.sharers > 1:
 		return "", invalid("a re-entered lease shares it: unlock that first")
 	}
-	h := handle{Value: []byte(c.lock.value(c.attempt, c.fence, 0)), Names: []byte(digestNames(c.lock.names)), At: milliseconds(now.wall)}
+	value, _ := c.value.(string)
+	h := handle{Value: []byte(value), Names: []byte(digestNames(c.lock.names)), At: milliseconds(now.wall)}
 	if hold := c.holdUntil - now.mono; hold > 0 {
 		h.HoldUntil = milliseconds(now.wall + hold)
 	}

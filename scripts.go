@@ -147,7 +147,7 @@ func (op *operation) seal() {
 		switch verb {
 		case verbTry:
 			code = 'y'
-		case verbWait, verbTake, verbRelease:
+		case verbWait, verbTake, verbConfirm, verbRelease:
 			code = verb[0]
 		}
 	}
@@ -215,20 +215,20 @@ func (e *batchEncoder) encode(args []arg, rounds []*round, mayBeGuarded bool) []
 	var briefLife arg
 	e.plan = e.plan[:0]
 	for _, r := range rounds {
-		code := r.entry[0]
-		if code != codeFull && code != codeRelease {
-			if briefLife == nil {
-				briefLife = r.life
-			} else if briefLife != r.life {
-				code = codeFull
-			}
+		code, verb := r.entry[0], r.verb
+		switch {
+		case r.spreadTo.has(e.index):
+			code, verb = codeFull, verbSpread
+		case code == codeFull, code == codeRelease:
+		case briefLife == nil:
+			briefLife = r.life
+		case briefLife != r.life:
+			code = codeFull
 		}
 		e.plan = append(append(e.plan, code), r.entry[1:]...)
 		args = append(args, r.value)
-		if code == codeFull && r.spreadTo.has(e.index) {
-			args = append(args, verbSpread, r.life, r.target.buckets)
-		} else if code == codeFull {
-			args = append(args, r.verb, r.life, r.target.buckets)
+		if code == codeFull {
+			args = append(args, verb, r.life, r.target.buckets)
 		}
 	}
 	args[planAt], args[planAt+1] = e.plan, briefLife

@@ -13,22 +13,20 @@ const spreadDelay = 10 * time.Millisecond
 
 // tenure is guarded by claim.mu, but for the watchdog's timing.
 type tenure struct {
-	fence      uint64 // Constant, as is slot.
-	slot       int
-	renewValue arg
+	fence uint64 // Constant, as is slot.
+	slot  int
 
 	began     time.Duration
 	until     instant       // The end of the validity.
 	askedFor  instant       // The end of a fixed TTL, or of the longest Extend.
 	holdUntil time.Duration // The end of a minimum hold.
-	holdGrew  bool          // Beyond what the acquire wrote.
 	renewAt   time.Duration
 	spreadAt  time.Duration // When to see whether nodes lack the key.
 
 	first   Lease
 	inner   map[*Lease]struct{} // Re-entered, and not yet unlocked.
-	active  int                 // How many leases have not ended.
-	sharers int                 // How many leases are not yet unlocked.
+	active  int32               // How many leases have not ended.
+	sharers int32               // How many leases are not yet unlocked.
 
 	timing
 }
@@ -154,8 +152,8 @@ func (c *claim) renew(signal chan struct{}) *round {
 	}
 	r := &round{
 		operation: operation{
-			target: &c.lock.target, verb: verbConfirm, spreadTo: ^c.live(now), heavy: true,
-			value: c.renewValue, life: client.lifeArg(max(life, c.holdUntil-now.mono)),
+			target: &c.lock.target, verb: verbConfirm, spreadTo: ^c.live(now), heavy: c.lock.kind.shared(),
+			value: c.value, life: client.lifeArg(max(life, c.holdUntil-now.mono)),
 			validity: client.validity(life), fence: c.fence, slot: c.slot,
 		},
 		client: client, sent: now, claim: c, signal: signal, part: partRenewal,

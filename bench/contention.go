@@ -12,10 +12,21 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // hold is how long a contender keeps the lock.
 const hold = time.Millisecond
+
+// work passes the hold in the kernel. time.Sleep would not do: each reply that
+// arrives meanwhile rounds the rest of it up to another whole millisecond.
+func work() {
+	for end := time.Now().Add(hold); time.Now().Before(end); {
+		left := unix.NsecToTimeval(max(int64(time.Until(end)), 0))
+		_, _ = unix.Select(0, nil, nil, nil, &left) // If it is interrupted, the loop goes on.
+	}
+}
 
 var (
 	errOverlap   = errors.New("two held the lock at once")
@@ -74,7 +85,7 @@ func (l load) contend(ctx context.Context, t *turn) error {
 				return
 			}
 			t.fail(judge.enter(held))
-			time.Sleep(hold)
+			work()
 			if !t.fail(judge.leave(held)) {
 				w.completed++
 			}

@@ -85,7 +85,7 @@ function verbs.bootstrap(op)
   record, vetted = '', false -- Whatever follows in this batch is stale.
 end
 
-local BRIEF = {y = 'try', w = 'wait', t = 'take', r = 'release'}
+local BRIEF = {y = 'try', w = 'wait', t = 'take', c = 'confirm', r = 'release'}
 
 -- Runs an operation whose lock keys begin at KEYS[from].
 return function(op, from)

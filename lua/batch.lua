@@ -1,11 +1,12 @@
 -- Runs the operations in order.
 --
--- Nearly all are an acquire of a free name, or a release, with nobody waiting.
--- A run of those shares its commands: one SET for each acquire, and then one
--- HMGET, HSET, MGET and DEL for them all. Putting a release off is harmless: an
--- acquire that trips over its key ends the run and is tried again.
+-- Nearly all are an acquire of a free name, a renewal or a release, with nobody
+-- waiting. A run of those shares its commands: one SET for each acquire, and then
+-- one HMGET, HSET, MGET and DEL for them all.
+-- Putting a release off is harmless: an acquire that trips over its key ends the
+-- run and is tried again.
 
-local FULL, RELEASE = 42, 114 -- "*" and "r"
+local FULL, CONFIRM, RELEASE = 42, 99, 114 -- "*", "c" and "r"
 local plan, briefLife, byte = ARGV[3], ARGV[4], string.byte
 local last = #plan / 20
 local general
@@ -13,6 +14,7 @@ local general
 -- The next operation, its first argument, and its first lock key.
 local position, at, from = 1, 5, 2
 while position <= last do
+  -- For each name granted or renewed: its key if granted, its operation, bucket and fence.
   local grants, granted, grantedTo, buckets, fences = 0
   local releases, released, owners = 0
 
@@ -42,15 +44,20 @@ while position <= last do
     elseif guardLeft == 0 and (from == to or call('EXISTS', unpack(KEYS, from, to)) == 0) then
       local fence, refused = sub(plan, entry + 4, entry + 19), false
       for i = from, to do
-        local result = try('SET', KEYS[i], value, 'NX', 'PX', life)
-        refused = not result or result.err
+        local key = KEYS[i]
+        if code == CONFIRM then
+          refused = try('GET', key) ~= value or call('PTTL', key) > tonumber(life) or try('PEXPIRE', key, life) ~= 1
+        else
+          local result = try('SET', key, value, 'NX', 'PX', life)
+          refused = not result or result.err
+        end
         if refused then
           break
         elseif not granted then
           granted, grantedTo, buckets, fences = {0}, {0}, {0}, {0} -- Growing a table is dear.
         end
         grants = grants + 1
-        granted[grants], grantedTo[grants], fences[grants] = KEYS[i], position, fence
+        granted[grants], grantedTo[grants], fences[grants] = code ~= CONFIRM and key, position, fence
         buckets[grants] = packed and sub(packed, 3 * (i - from) + 1, 3 * (i - from) + 3) or sub(plan, entry + 1, entry + 3)
       end
       if refused then
@@ -66,13 +73,17 @@ while position <= last do
   if grants > 0 then
     local marks, found, failure = raise(buckets, fences)
     if found ~= record then
-      call('DEL', unpack(granted))
+      for i = 1, grants do
+        if granted[i] then
+          call('DEL', granted[i])
+        end
+      end
       return redis.error_reply(STALE)
     end
     for i = 1, grants do
       if grantedTo[i + 1] == grantedTo[i] then
         marks[i + 1] = marks[i] > marks[i + 1] and marks[i] or marks[i + 1]
-      elseif failure or marks[i] >= fences[i] then
+      elseif failure or (granted[i] and marks[i] >= fences[i]) then
         replies[#replies + 1] = failure and {tostring(grantedTo[i]), 'error', failure}
           or {tostring(grantedTo[i]), 'granted', marks[i], fences[i]}
       end

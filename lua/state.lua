@@ -7,15 +7,15 @@
 -- ARGV[1]          the record that this connection vetted
 -- ARGV[2]          the restart guard in ms, or "0" if no guard can be running
 -- ARGV[3]          the plan: 20 bytes for each operation, <code><bucket><fence>
--- ARGV[4]          the life in ms of the brief acquires
+-- ARGV[4]          the life in ms of the brief operations
 -- then for each operation the owner's value (see value.lua), and if its code is "*":
 --   verb     and after a space its parameter, if it has one
 --   life     in ms
 --   buckets  three hex digits for each of its names
 --
 -- Every argument costs the server time, so the usual operations, on one name, are
--- brief: "y" for try, "w" for wait, "t" for take, "r" for release. The plan's fence
--- is the value's, or for a release the one to hand on.
+-- brief: "y" for try, "w" for wait, "t" for take, "c" for confirm, "r" for release.
+-- The plan's fence is the value's, or for a release the one to hand on.
 --
 -- Reply: {position, word, ...} for each operation that did not plainly succeed,
 -- and {0, guard left, cause} while a guard runs or once none can. All strings.

@@ -50,7 +50,7 @@ var Variants = []Variant{
 	{"a fence taken as the maximum of counters", history.FenceOrder, []patch{
 		// Each node adds one to its own mark, and always reports what that was.
 		{"lua/state.lua", "if mark < fence then", "fence = string.format('%016.0f', tonumber(mark) + 1)\n    do"},
-		{"lua/batch.lua", "elseif failure or marks[i] >= fences[i] then", "else"},
+		{"lua/batch.lua", "granted[i] and marks[i] >= fences[i]", "granted[i]"},
 		{"fence.go", "o.floor = max(o.floor, o.fence)", ""},
 		{"fence.go", "for i, candidate := range offers {", `var highest uint64
 			for i, o := range offers {
