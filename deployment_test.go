@@ -3,11 +3,15 @@ package redlock_test
 // Sets of nodes as operators really run, and misconfigure, them.
 
 import (
+	"context"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/cluster"
@@ -92,6 +96,47 @@ func TestServerGivenTwiceHasOneVote(t *testing.T) {
 		says(t, denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "same server")
 		refusedForGood(t, r.calm(redlock.Config{Nodes: nodes[:2], NoRestartGuard: true}), "same server", r.Node(0).Addr())
 	})
+}
+
+// Node 0 is listed with two databases, which share its channels. Its vote passes
+// from one address to the other, and only the first one's command connection drops.
+func TestServerGivenTwiceHandsOffOneVote(t *testing.T) {
+	t.Parallel()
+	s := newStage(t, 4, realNodes)
+	config := redlock.Config{TTL: outlasting, RestartGuard: outlasting, NoRestartGuard: true}
+	first := s.occupy(s.connect(config), "job")
+
+	var passed atomic.Bool
+	var commands atomic.Pointer[net.Conn]
+	twin := s.Node(0).ServerAddr()
+	config.Nodes = append(s.Addrs(), twin+"/1")
+	config.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		switch {
+		case addr == s.Node(0).Addr() && !passed.Load():
+			return nil, net.ErrClosed
+		case addr == twin && passed.Load():
+			addr = s.Node(1).Addr() // A server that has its vote already.
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if addr == twin && err == nil {
+			commands.CompareAndSwap(nil, &conn)
+		}
+		return conn, err
+	}
+	waiter := s.connect(config)
+	awaitVotes(t, waiter, 4)
+	passed.Store(true)
+	must(t, (*commands.Load()).Close())
+	awaitHealth(t, waiter, func(health redlock.Health) bool { return health.Nodes[0].Votes })
+
+	call := lockLater(t.Context(), waiter.Mutex("job"))
+	s.awaitWaiters("job", 1)
+	s.tellEach([]int{2, 3}, "SET", "job", "theirs")
+	s.unlock(first)
+	time.Sleep(promptly)
+	s.wantWaiting(call)
+	s.tellEach([]int{2, 3}, "DEL", "job")
+	s.wantRising(first, s.granted(call))
 }
 
 func TestReplicaHasNoVoteAndReturnsGuarded(t *testing.T) {

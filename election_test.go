@@ -82,6 +82,22 @@ func TestLeaderDoesNotGuessWhenTheNodesCannotTell(t *testing.T) {
 	}
 }
 
+func TestRestoredNodeDoesNotShowALeaderThatResigned(t *testing.T) {
+	t.Parallel()
+	r, config := newRig(t, 1, realNodes), redlock.Config{TTL: endless, RestartGuard: endless}
+	election := r.calm(config).Election("primary")
+	resigned := obtain(t, campaign(election, "old"))
+	must(t, r.Node(0).Snapshot())
+	letGo(t, resigned)
+	current := obtain(t, campaign(election, "new"))
+	must(t, r.Node(0).RestartFromSnapshot())
+
+	_, err := r.calm(config).Election("primary").Leader(bounded(t))
+	wantErr(t, err, redlock.ErrNoQuorum)
+	says(t, err, "restart guard")
+	must(t, current.Err())
+}
+
 func TestObserveYieldsThePresentLeaderAndEachChange(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, realNodes)

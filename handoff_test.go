@@ -46,7 +46,7 @@ func (s *stage) handOver(name string, holder *redlock.Client, waiter *redlock.Mu
 	links.Heal()
 	must(s.t, second.Extend(bounded(s.t), time.Minute))
 	s.unlock(second)
-	s.awaitClean()
+	s.awaitKey(name, false, s.all()...)
 }
 
 func TestHandOffNeedsNoRequestFromWaiter(t *testing.T) {
@@ -56,6 +56,7 @@ func TestHandOffNeedsNoRequestFromWaiter(t *testing.T) {
 	for _, text := range []string{"job", " two  words ", "\x00\xff\r\n%s*[{a}]:~", "名前", strings.Repeat("n", redlock.MaxNameLen)} {
 		s.handOver(text, holder, waiter.Mutex(text, redlock.WithLabel(text)), links)
 	}
+	s.awaitClean()
 }
 
 func TestSubscriberIsRestoredAfterDrop(t *testing.T) {
@@ -69,6 +70,7 @@ func TestSubscriberIsRestoredAfterDrop(t *testing.T) {
 		s.awaitSubscribers(3)
 		s.handOver("job", holder, waiter.Mutex("job"), links)
 	}
+	s.awaitClean()
 }
 
 func TestWaiterThatIsNotSubscribedMissesNoRelease(t *testing.T) {
@@ -126,6 +128,54 @@ func TestLateMessageIsNotCountedForLaterAttempt(t *testing.T) {
 	must(t, current.Extend(bounded(t), time.Minute))
 	s.unlock(current)
 	s.wantRising(current, s.granted(call))
+}
+
+func TestLateMessageFreesNeitherMinimumHoldNorDetachedLock(t *testing.T) {
+	s := realStage(t)
+	config := redlock.Config{TTL: outlasting, RestartGuard: outlasting}
+	holder := s.connect(config)
+	waiter, links := s.connectApart(config)
+	for _, link := range links {
+		link.DelayMessages(outlasting)
+	}
+	winByPolling := func(name string, options ...redlock.Option) *redlock.Lease {
+		first := s.occupy(holder, name)
+		call := lockLater(t.Context(), waiter.Mutex(name, options...))
+		s.awaitWaiters(name, 1)
+		s.unlock(first)
+		return s.granted(call)
+	}
+	s.unlock(winByPolling("cron", redlock.WithMinHold(outlasting)))
+	handle := detach(t, winByPolling("passed on"))
+
+	links.Heal()
+	s.handOver("later", holder, waiter.Mutex("later"), links) // Its messages follow the late ones.
+	s.wantHeld(holder.Mutex("cron"))
+	obtain(t, resuming(holder.Mutex("passed on"), handle))
+}
+
+// The waiter wins the one node that the holder lacks, and gives it back under a
+// new attempt. The release comes at every stage of that.
+func TestReleaseThatCrossesAGiveBackIsNotMissed(t *testing.T) {
+	simulate(t, func(t *testing.T, s *simulation) {
+		const lag = 20 * time.Millisecond
+		holder, waiter := s.connect(redlock.Config{}), s.connect(redlock.Config{})
+		holder.cut(2)
+		waiter.slow(lag, 0, 1)
+		for name, ttl := range map[string]time.Duration{"handed the key": briskTTL, "woken": outlasting} {
+			for after := lag / 4; after < 4*lag; after += lag / 2 {
+				first := s.lock(holder.Mutex("job"))
+				call := lockLater(t.Context(), waiter.Mutex("job", redlock.WithTTL(ttl)))
+				s.pass(after)
+				s.unlock(first)
+				released := time.Now()
+				second := s.granted(call)
+				s.wantSpan(fmt.Sprint(name, " after a release at ", after), time.Since(released), 0, 8*lag)
+				s.unlock(second)
+				s.pass(promptly)
+			}
+		}
+	})
 }
 
 func TestThawedWaiterDoesNotCountExpiredGrant(t *testing.T) {

@@ -105,3 +105,29 @@ func TestFailedCallLeavesNoHold(t *testing.T) {
 	denied(t, call, context.Canceled)
 	r.awaitClean()
 }
+
+func TestUnlockThatArrivesLateDoesNotStartTheHoldAgain(t *testing.T) {
+	simulate(t, func(t *testing.T, s *simulation) {
+		client, end := s.connect(redlock.Config{}), time.Now().Add(time.Minute)
+		lease := s.lock(client.Mutex("job", redlock.WithMinHold(time.Until(end))))
+		client.cut(0, 1, 2)
+		wantErr(t, lease.Unlock(t.Context()), redlock.ErrNoQuorum)
+		s.pass(40 * time.Second)
+		client.cut()
+		s.pass(5 * defaultNodeTimeout)
+		s.wantHeld(client.Mutex("job")) // It follows the release.
+		s.wantKey(time.Until(end), time.Until(end))
+	})
+}
+
+func TestHoldOfAReenteredLeaseIsWrittenAtOnce(t *testing.T) {
+	simulate(t, func(t *testing.T, s *simulation) {
+		const hold = time.Minute
+		client := s.connect(redlock.Config{})
+		outer := s.lock(client.Mutex("job", redlock.WithFixedTTL(briskTTL)))
+		s.unlock(s.lockWith(outer.Context(), client.Mutex("job", redlock.WithMinHold(hold))))
+		s.wantKey(hold, hold)
+		s.unlock(outer)
+		s.wantKey(hold, hold)
+	})
+}

@@ -277,3 +277,19 @@ func TestDriftFactorIsTakenOffValidity(t *testing.T) {
 		s.keep(lease, 20*time.Second)
 	})
 }
+
+// The node is found silent, and then answers after all, on each request.
+func TestSlowNodeBringsNoRenewalForward(t *testing.T) {
+	simulate(t, func(t *testing.T, s *simulation) {
+		const ttl, span = 30 * time.Second, 8 * time.Second
+		client := s.connect(redlock.Config{TTL: ttl})
+		s.lock(client.Mutex("job"))
+		s.wantKey(ttl, ttl)
+		client.slow(defaultNodeTimeout+100*time.Millisecond, 2)
+		s.lock(client.Mutex("other"))
+		s.pass(span)
+		s.wantKey(ttl-span, ttl-span)
+		client.slow(0, 2)
+		s.pass(2 * defaultNodeTimeout)
+	})
+}

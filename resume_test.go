@@ -137,6 +137,38 @@ func TestNodeThatForgotDoesNotResumeASpentHandle(t *testing.T) {
 	must(t, lease.Err())
 }
 
+func TestHandleStaysSpentOnceARestoredNodeVotesAgain(t *testing.T) {
+	t.Parallel()
+	sideBySide(t, map[string]bool{"its key is restored": false, "its place in line is restored": true}, func(t *testing.T, inLine bool) {
+		s := newStage(t, 1, realNodes)
+		client := s.connect(redlock.Config{NoRestartGuard: true})
+		first := s.occupy(client, "job")
+		call := lockLater(t.Context(), client.Mutex("job"))
+		s.awaitWaiters("job", 1)
+		if inLine {
+			must(t, s.Node(0).Snapshot())
+		}
+		s.unlock(first)
+		handle := detach(t, s.granted(call))
+		if !inLine {
+			must(t, s.Node(0).Snapshot())
+		}
+		s.unlock(obtain(t, resuming(client.Mutex("job"), handle)))
+
+		must(t, s.Node(0).RestartFromSnapshot())
+		if inLine {
+			s.awaitSubscribers(2)
+			s.tell(0, "DEL", "job")
+			// A waiter that gives up passes the key to the old entry, unless that has expired.
+			if lease, err := client.Mutex("job", redlock.WithWait(promptly/5)).Lock(bounded(t)); err == nil {
+				s.unlock(lease)
+			}
+		}
+		late := s.connect(redlock.Config{RestartGuard: briefSpan})
+		denied(t, resuming(late.Mutex("job"), handle), redlock.ErrLost)
+	})
+}
+
 func TestDetachRefusesWhatCannotBeResumed(t *testing.T) {
 	t.Parallel()
 	client := newRig(t, 1, realNodes).peers(1)[0]

@@ -45,8 +45,9 @@ func simulate(t *testing.T, test func(*testing.T, *simulation)) {
 // simulatedClient has network faults of its own.
 type simulatedClient struct {
 	*redlock.Client
-	cutOff [3]atomic.Bool // What it sends to that node is lost.
-	deaf   atomic.Bool    // What is published to it is lost.
+	cutOff [3]atomic.Bool  // What it sends to that node is lost.
+	lag    [3]atomic.Int64 // How long each read from that node takes.
+	deaf   atomic.Bool     // What is published to it is lost.
 	writes atomic.Int64
 }
 
@@ -78,6 +79,13 @@ func (c *simulatedClient) cut(nodes ...int) {
 	}
 }
 
+// slow delays what those nodes send.
+func (c *simulatedClient) slow(lag time.Duration, nodes ...int) {
+	for _, i := range nodes {
+		c.lag[i].Store(int64(lag))
+	}
+}
+
 type simulatedConn struct {
 	net.Conn
 	client *simulatedClient
@@ -100,6 +108,9 @@ func (c *simulatedConn) Write(p []byte) (int, error) {
 func (c *simulatedConn) Read(p []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(p)
+		if err == nil {
+			time.Sleep(time.Duration(c.client.lag[c.node].Load()))
+		}
 		if !c.client.deaf.Load() || !bytes.HasPrefix(p[:n], []byte("*3\r\n$7\r\nmessage\r\n")) {
 			return n, err
 		}

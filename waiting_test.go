@@ -337,3 +337,23 @@ func TestWaiterWakesWhenKeyExpiresHoweverSoon(t *testing.T) {
 		}
 	})
 }
+
+func TestWaiterWithoutAMajorityBlocksNobodyAndKeepsItsPlace(t *testing.T) {
+	simulate(t, func(t *testing.T, s *simulation) {
+		stranded, other := s.connect(redlock.Config{}), s.connect(redlock.Config{})
+		stranded.cut(1, 2)
+		other.cut(2)
+		oldest := s.enqueue(t.Context(), stranded.Mutex("job"))
+		s.pass(2 * defaultNodeTimeout)
+		first := s.lock(other.Mutex("job", redlock.WithWait(promptly)))
+
+		youngest := s.enqueue(t.Context(), other.Mutex("job"))
+		stranded.cut()
+		s.pass(5 * defaultNodeTimeout)
+		s.unlock(first)
+		second := s.granted(oldest)
+		s.wantWaiting(youngest)
+		s.unlock(second)
+		s.wantRising(second, s.granted(youngest))
+	})
+}
