@@ -169,7 +169,7 @@ func (d duel) keyDeletedOnMajorityIsLoss() {
 	d.awaitSilence(d.links(), briskTTL/5)
 	d.tellEach(d.majority(), "DEL", "job")
 	wantErr(d.t, lease.Extend(bounded(d.t), outlasting), redlock.ErrLost)
-	d.awaitLoss(lease)
+	awaitLoss(d.t, lease)
 	rival := d.tryLock(d.b.Mutex("job"))
 	wantErr(d.t, lease.Unlock(d.t.Context()), redlock.ErrLost)
 	d.wantHeld(d.a.Mutex("job"))

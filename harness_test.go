@@ -67,13 +67,19 @@ func (r *rig) client(config redlock.Config) *redlock.Client {
 	return client
 }
 
+func (r *rig) all() []int {
+	nodes := make([]int, r.Len())
+	for i := range nodes {
+		nodes[i] = i
+	}
+	return nodes
+}
+
 // awaitClean waits until the given nodes, or else all, have no key but the fence hash.
 func (r *rig) awaitClean(nodes ...int) {
 	r.t.Helper()
 	if nodes == nil {
-		for i := range r.Len() {
-			nodes = append(nodes, i)
-		}
+		nodes = r.all()
 	}
 	for _, i := range nodes {
 		eventually(r.t, "only the fence hash is left on "+r.Node(i).Addr(), func() bool {

@@ -71,11 +71,23 @@ func (r *rig) tell(i int, command string, args ...any) any {
 	return reply
 }
 
-func (r *rig) tellAll(command string, args ...any) {
+func (r *rig) tellEach(nodes []int, command string, args ...any) {
 	r.t.Helper()
-	for i := range r.Len() {
+	for _, i := range nodes {
 		r.tell(i, command, args...)
 	}
+}
+
+func (r *rig) number(node int, name string, args ...any) int64 {
+	r.t.Helper()
+	number, err := redis.Int64(r.Node(node).Do(name, args...))
+	must(r.t, err)
+	return number
+}
+
+func (r *rig) tellAll(command string, args ...any) {
+	r.t.Helper()
+	r.tellEach(r.all(), command, args...)
 }
 
 // awaitKey waits until each of the nodes has the key, or lacks it.
@@ -91,9 +103,7 @@ func (r *rig) awaitKey(key string, present bool, nodes ...int) {
 // keyLife asks node 0. It is negative for a key that is missing or has no expiry.
 func (r *rig) keyLife(key string) time.Duration {
 	r.t.Helper()
-	life, err := redis.Int64(r.Node(0).Do("PTTL", key))
-	must(r.t, err)
-	return time.Duration(life) * time.Millisecond
+	return time.Duration(r.number(0, "PTTL", key)) * time.Millisecond
 }
 
 // infoNumber returns the number that follows label in node i's INFO, or 0.
@@ -181,9 +191,7 @@ func succeeds(t *testing.T, next, previous *redlock.Lease) {
 	if previous.Err() == nil {
 		t.Fatal("two conflicting leases are valid")
 	}
-	if next.Fence() <= previous.Fence() {
-		t.Fatalf("fence %d follows %d", next.Fence(), previous.Fence())
-	}
+	actor{t}.wantRising(previous, next)
 }
 
 // outlives waits until lease has been renewed past that moment.
@@ -195,10 +203,12 @@ func outlives(t *testing.T, lease *redlock.Lease, moment time.Time) {
 	})
 }
 
+// awaitLoss returns once the lease's context has ended with ErrLost.
 func awaitLoss(t *testing.T, lease *redlock.Lease) {
 	t.Helper()
-	eventually(t, "the lease's context ends", func() bool { return lease.Context().Err() != nil })
+	arrival(t, lease.Context().Done())
 	wantErr(t, context.Cause(lease.Context()), redlock.ErrLost)
+	wantErr(t, lease.Err(), redlock.ErrLost)
 }
 
 // awaitStatus waits until Inspect shows what is wanted, and returns that.

@@ -121,7 +121,7 @@ func TestUnlockThatArrivesLateDoesNotStartTheHoldAgain(t *testing.T) {
 }
 
 func TestHoldOfAReenteredLeaseIsWrittenAtOnce(t *testing.T) {
-	simulate(t, func(t *testing.T, s *simulation) {
+	simulate(t, func(_ *testing.T, s *simulation) {
 		const hold = time.Minute
 		client := s.connect(redlock.Config{})
 		outer := s.lock(client.Mutex("job", redlock.WithFixedTTL(briskTTL)))

@@ -100,7 +100,7 @@ func TestLossEndsEveryReenteredLease(t *testing.T) {
 		outer := s.lock(mutex)
 		inner := s.lockWith(outer.Context(), mutex)
 		s.lifetime(inner)
-		s.awaitLoss(outer)
+		awaitLoss(t, outer)
 		s.wantRefusal(attemptOf(mutex.Lock(outer.Context())), context.Canceled, redlock.ErrLost)
 		wantErr(t, inner.Unlock(t.Context()), redlock.ErrLost)
 		wantErr(t, outer.Unlock(t.Context()), redlock.ErrLost)

@@ -70,7 +70,7 @@ func TestHolderCutOffFromMajorityLearnsBeforeRivalWins(t *testing.T) {
 	links[:3].Partition()
 	next := s.lock(rival.Mutex("job"))
 	wantErr(t, lease.Err(), redlock.ErrLost)
-	s.awaitLoss(lease)
+	awaitLoss(t, lease)
 	s.wantRising(lease, next)
 
 	links.Heal() // The renewals that were held back now arrive.
@@ -280,7 +280,7 @@ func TestDriftFactorIsTakenOffValidity(t *testing.T) {
 
 // The node is found silent, and then answers after all, on each request.
 func TestSlowNodeBringsNoRenewalForward(t *testing.T) {
-	simulate(t, func(t *testing.T, s *simulation) {
+	simulate(t, func(_ *testing.T, s *simulation) {
 		const ttl, span = 30 * time.Second, 8 * time.Second
 		client := s.connect(redlock.Config{TTL: ttl})
 		s.lock(client.Mutex("job"))

@@ -171,7 +171,7 @@ func (s *simulation) lifetime(lease *redlock.Lease) time.Duration {
 	case <-time.After(outlasting):
 		s.t.Fatalf("the lease is still valid after %v", outlasting)
 	}
-	s.awaitLoss(lease)
+	awaitLoss(s.t, lease)
 	return time.Since(began)
 }
 

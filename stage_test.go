@@ -84,14 +84,6 @@ func (s *stage) heal() {
 	}
 }
 
-func (s *stage) all() []int {
-	nodes := make([]int, s.Len())
-	for i := range nodes {
-		nodes[i] = i
-	}
-	return nodes
-}
-
 func (s *stage) majority() []int { return s.all()[:s.Len()/2+1] }
 func (s *stage) minority() []int { return s.all()[s.Len()/2+1:] }
 
@@ -114,20 +106,6 @@ func (s *stage) stop(nodes ...int) {
 	for _, i := range nodes {
 		s.Node(i).Stop()
 	}
-}
-
-func (s *stage) tellEach(nodes []int, command string, args ...any) {
-	s.t.Helper()
-	for _, i := range nodes {
-		s.tell(i, command, args...)
-	}
-}
-
-func (s *stage) number(node int, name string, args ...any) int64 {
-	s.t.Helper()
-	number, err := redis.Int64(s.Node(node).Do(name, args...))
-	must(s.t, err)
-	return number
 }
 
 // value is the string at key, or empty.
@@ -187,7 +165,7 @@ func (s *stage) awaitSilence(links cluster.Links, span time.Duration) {
 
 func (a actor) lock(mutex *redlock.Mutex) *redlock.Lease {
 	a.t.Helper()
-	return a.lockWith(bounded(a.t), mutex)
+	return obtain(a.t, mutex.Lock)
 }
 
 func (a actor) lockWith(ctx context.Context, mutex *redlock.Mutex) *redlock.Lease {
@@ -199,16 +177,12 @@ func (a actor) lockWith(ctx context.Context, mutex *redlock.Mutex) *redlock.Leas
 
 func (a actor) tryLock(mutex *redlock.Mutex) *redlock.Lease {
 	a.t.Helper()
-	lease, err := mutex.TryLock(bounded(a.t))
-	must(a.t, err)
-	return lease
+	return obtain(a.t, mutex.TryLock)
 }
 
 func (a actor) unlock(leases ...*redlock.Lease) {
 	a.t.Helper()
-	for _, lease := range leases {
-		must(a.t, lease.Unlock(a.t.Context()))
-	}
+	letGo(a.t, leases...)
 }
 
 func (a actor) wantHeld(mutex *redlock.Mutex) {
@@ -235,14 +209,6 @@ func (a actor) wantRising(earlier, later *redlock.Lease) {
 	if later.Fence() <= earlier.Fence() || later.Fence() >= 1<<53 {
 		a.t.Fatalf("fence %d follows %d", later.Fence(), earlier.Fence())
 	}
-}
-
-// awaitLoss returns once the lease's context has ended with ErrLost.
-func (a actor) awaitLoss(lease *redlock.Lease) {
-	a.t.Helper()
-	arrival(a.t, lease.Context().Done())
-	wantErr(a.t, context.Cause(lease.Context()), redlock.ErrLost)
-	wantErr(a.t, lease.Err(), redlock.ErrLost)
 }
 
 // keep checks that the lease stays valid for that long.
