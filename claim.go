@@ -117,7 +117,7 @@ func (c *claim) confirm(i int, promised instant, o offer, guarded bool) bool {
 	}
 	c.deadlines[i] = deadline
 	if c.bid == nil {
-		c.until = later(c.until, validUntil(c.deadlines, c.lock.client.quorum, now), now)
+		c.until = later(c.until, validUntil(c.deadlines, majority(len(c.deadlines)), now), now)
 		return true
 	}
 	if old.after(now) {

@@ -44,13 +44,13 @@ const (
 func (c *Client) joinLine(a *acquisition) position {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch l := c.lines[a.lock.line]; {
+	switch l := c.lines[a.lock.line()]; {
 	case l != nil:
 		a.position = following
 		heap.Push(&l.followers, a)
 	case !a.lock.kind.shared() || a.holdUp != nil:
 		a.position, a.ownLine = heading, line{head: a, holdUp: cmp.Or(a.holdUp, errUnanswered)}
-		c.lines[a.lock.line] = &a.ownLine
+		c.lines[a.lock.line()] = &a.ownLine
 	}
 	return a.position
 }
@@ -64,7 +64,7 @@ func (a *acquisition) awaitTurn(ctx context.Context, from position) (isHead bool
 		case <-ctx.Done():
 		}
 		c.mu.Lock()
-		if l := c.lines[a.lock.line]; l != nil {
+		if l := c.lines[a.lock.line()]; l != nil {
 			a.holdUp = l.holdUp
 		}
 		from, a.holdUp = a.position, cmp.Or(a.holdUp, ErrHeld)
@@ -90,7 +90,7 @@ func (c *Client) setHoldUp(head *acquisition, holdUp error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	head.waited = true
-	c.lines[head.lock.line].holdUp = holdUp
+	c.lines[head.lock.line()].holdUp = holdUp
 }
 
 // leaveLine takes a out of its line, and returns once its successor has queued.
@@ -103,7 +103,7 @@ func (c *Client) leaveLine(a *acquisition, granted bool) {
 func (c *Client) removeFromLine(a *acquisition, granted bool) (lined chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := c.lines[a.lock.line]
+	l := c.lines[a.lock.line()]
 	switch {
 	case l == nil:
 		return nil
@@ -111,7 +111,7 @@ func (c *Client) removeFromLine(a *acquisition, granted bool) (lined chan struct
 		heap.Remove(&l.followers, a.index)
 	case a.position == heading && len(l.followers) == 0:
 		a.announceLined()
-		delete(c.lines, a.lock.line)
+		delete(c.lines, a.lock.line())
 		return nil
 	case a.position == heading && a.lined != nil: // It never queued, so it has nothing to release.
 		l.head = l.callNext(heading)

@@ -26,10 +26,12 @@ type lock struct {
 type scope struct {
 	name  string   // For people.
 	names []string // Sorted and distinct.
-	line  string   // Calls with the same one queue behind each other in this client.
 	target
-	only [1]string
+	id [1]string // The one name, for which it also backs names, or a digest of several.
 }
+
+// line is the same for calls that queue behind each other in this client.
+func (s *scope) line() string { return s.id[0] }
 
 // set describes a lock on names, using s as its scope.
 func (l *lock) set(c *Client, s *scope, kind kindCode, opts []Option, names ...string) {
@@ -44,13 +46,13 @@ func (l *lock) set(c *Client, s *scope, kind kindCode, opts []Option, names ...s
 }
 
 func (s *scope) set(prefix string, names []string) error {
-	s.names = append(s.only[:0], names...)
+	s.names = append(s.id[:0], names...)
 	slices.Sort(s.names)
 	s.names = slices.Compact(s.names)
 	if len(s.names) == 0 || len(s.names) > MaxNames {
 		return invalid("there are %d names, and there must be 1 to %d", len(s.names), MaxNames)
 	}
-	s.name, s.line = s.names[0], s.names[0]
+	s.name, s.id[0] = s.names[0], s.names[0]
 	for _, name := range s.names {
 		if err := checkName(name); err != nil {
 			s.name = name
@@ -63,7 +65,7 @@ func (s *scope) set(prefix string, names []string) error {
 		if len(s.names) > shown {
 			s.name += fmt.Sprintf(" and %d more", len(s.names)-shown)
 		}
-		s.line = digestNames(s.names)
+		s.id[0] = digestNames(s.names)
 	}
 	s.target.set(prefix, s.names...)
 	return nil

@@ -19,7 +19,6 @@ const (
 
 // timing is a claim's entry in the watchdog, guarded by watchdog.mu.
 type timing struct {
-	due     time.Duration
 	rank    int32 // Its index in the heap plus one; 0 if it is not there.
 	renewal bool  // It is in the queue for renewal.
 }
@@ -47,11 +46,11 @@ func startWatchdog() *watchdog {
 func (w *watchdog) schedule(c *claim, due time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if c.due = due; c.rank == 0 {
+	if c.rank == 0 {
 		heap.Push(&w.byDue, c)
-	} else {
-		heap.Fix(&w.byDue, int(c.rank-1))
 	}
+	w.byDue[c.rank-1].due = due
+	heap.Fix(&w.byDue, int(c.rank-1))
 	if due < w.wakeAt {
 		w.wakeAt = due
 		nudge(w.wake)
@@ -125,10 +124,12 @@ func (w *watchdog) takeDue(now instant, suspended bool) (due []*claim, force, st
 	defer w.mu.Unlock()
 	force, w.forced = w.forced || suspended, false
 	if force {
-		due = slices.Clone(w.byDue)
+		for _, visit := range w.byDue {
+			due = append(due, visit.claim)
+		}
 	}
 	for !force && len(w.byDue) > 0 && w.byDue[0].due <= now.mono {
-		due = append(due, w.byDue[0])
+		due = append(due, w.byDue[0].claim)
 		heap.Pop(&w.byDue)
 	}
 	return due, force, w.stopping
@@ -180,7 +181,13 @@ func (w *watchdog) soonest(now time.Duration) time.Duration {
 	return never
 }
 
-type dueHeap []*claim
+// dueHeap keeps the times beside the claims, so that comparing reads no claim.
+type dueHeap []visit
+
+type visit struct {
+	due time.Duration
+	*claim
+}
 
 func (h dueHeap) Len() int           { return len(h) }
 func (h dueHeap) Less(i, j int) bool { return h[i].due < h[j].due }
@@ -192,13 +199,14 @@ func (h dueHeap) Swap(i, j int) {
 
 func (h *dueHeap) Push(x any) {
 	c, _ := x.(*claim)
-	*h = append(*h, c)
+	*h = append(*h, visit{never, c})
 	c.rank = int32(len(*h))
 }
 
 func (h *dueHeap) Pop() any {
 	last := len(*h) - 1
-	(*h)[last].rank, (*h)[last] = 0, nil
+	(*h)[last].rank = 0
+	(*h)[last] = visit{}
 	*h = (*h)[:last]
 	return nil
 }
