@@ -4,7 +4,6 @@ package redlock
 
 import (
 	"context"
-	"errors"
 	"math/bits"
 	"sync"
 	"time"
@@ -214,15 +213,17 @@ func (r *round) incurable() bool {
 	return hopeless.unreachable()
 }
 
-// inTouch reports that a majority have answered or still may, if only that they are guarded.
+// inTouch reports that a majority have answered or still may, or else that so
+// many are guarded that no other client can do better.
 func (r *round) inTouch() bool {
 	votes, answers := r.snapshot()
+	guarded := tally{nodes: votes.nodes}
 	for _, a := range answers {
-		if _, guarded := errors.AsType[*guardError](a.err); guarded {
-			votes.failed--
+		if a.guard != nil {
+			guarded.failed++
 		}
 	}
-	return !votes.unreachable()
+	return !votes.unreachable() || guarded.unreachable()
 }
 
 // ask sends an operation that belongs to no claim.

@@ -26,6 +26,7 @@ type handle struct {
 	Value     []byte `json:"v"`
 	Names     []byte `json:"n"`           // Their digest.
 	At        int64  `json:"t"`           // When it was detached, in Unix ms.
+	Life      int64  `json:"l"`           // What its key had left then at most, in ms.
 	HoldUntil int64  `json:"h,omitempty"` // The end of a minimum hold, in Unix ms.
 }
 
@@ -55,6 +56,8 @@ func (l *Lease) detach() (string, error) {
 	}
 	value, _ := c.value.(string)
 	h := handle{Value: []byte(value), Names: []byte(digestNames(c.lock.names)), At: milliseconds(now.wall)}
+	life, _ := c.life(now)
+	h.Life = milliseconds(max(life, c.holdUntil-now.mono))
 	if hold := c.holdUntil - now.mono; hold > 0 {
 		h.HoldUntil = milliseconds(now.wall + hold)
 	}
@@ -126,7 +129,7 @@ func (h *handle) verb(c *Client) string {
 // restore turns the withdrawal of a failed Resume into a swap back. A nil handle leaves it alone.
 func (h *handle) restore(r *round) {
 	if h != nil {
-		r.verb, r.heavy = verbRestore+string(h.Value), true
+		r.verb, r.life, r.heavy = verbRestore+string(h.Value), h.Life, true
 	}
 }
 

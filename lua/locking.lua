@@ -158,13 +158,14 @@ function verbs.resume(op)
   return revoked(op) or grant(op, op.value)
 end
 
--- Undoes a resume that failed. A revoked value is not brought back.
+-- Undoes a resume that failed, and its lengthening of the key. A revoked value is
+-- not brought back.
 function verbs.restore(op)
   for _, name in ipairs(op.names) do
     if tombstone(name, ownerOf(op.parameter)) or tombstone(name, op.owner) then
       drop(name)
     elseif name.mine then
-      extend(name, op.parameter, 1)
+      store(name, op.parameter, math.min(lifeLeft(name), tonumber(op.life)))
     end
   end
 end
