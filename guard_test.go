@@ -254,3 +254,20 @@ func TestFirstLockWaitsOutTheGuardAndLogsOnce(t *testing.T) {
 		t.Fatalf("want one line with the time left and the remedy, got:\n%s", text)
 	}
 }
+
+func TestWaiterThatReachesOnlyOneVoteAndAGuardedNodeBlocksNobody(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, realNodes)
+	config := redlock.Config{NodeTimeout: briefSpan, RestartGuard: time.Hour}
+	stranded, links := r.apart(config)
+	other, _ := r.apart(config)
+	holder := obtain(t, other.Mutex("job").Lock)
+	meanwhile(t, stranded.Mutex("job").Lock)
+	awaitLine(t, other, "job", 1)
+
+	must(t, r.Node(1).Restart())
+	links[2].Partition()
+	awaitStatus(t, other, "job", func(status redlock.Status) bool { return status.Waiters == 0 })
+	letGo(t, holder)
+	letGo(t, obtain(t, other.Mutex("job").Lock))
+}

@@ -101,7 +101,7 @@ func TestHandleIsStillGoodAfterNoQuorum(t *testing.T) {
 	handle := detach(t, lease)
 
 	// Every node swaps, but only one is heard to.
-	deaf, links := r.apart(redlock.Config{NodeTimeout: briefSpan})
+	deaf, links := r.apart(redlock.Config{NodeTimeout: briefSpan, TTL: time.Hour})
 	links[1].DelayReplies(endless)
 	links[2].DelayReplies(endless)
 	denied(t, resuming(deaf.Mutex("job"), handle), redlock.ErrNoQuorum)
@@ -109,6 +109,9 @@ func TestHandleIsStillGoodAfterNoQuorum(t *testing.T) {
 	awaitStatus(t, client, "job", func(status redlock.Status) bool {
 		return len(status.Holders) == 1 && status.Holders[0].Fence == lease.Fence() && status.Holders[0].Nodes == 3
 	})
+	if life := r.keyLife("job"); life > time.Minute {
+		t.Fatalf("the failed Resume left the key for %v, its own TTL", life)
+	}
 	letGo(t, obtain(t, resuming(client.Mutex("job"), handle)))
 	r.awaitClean()
 }
