@@ -96,7 +96,7 @@ func TestHandleIsStillGoodAfterNoQuorum(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3, realNodes)
 	client := r.peers(1)[0]
-	lease := obtain(t, client.Mutex("job").Lock)
+	lease := obtain(t, client.Mutex("job", redlock.WithTTL(time.Minute)).Lock)
 	r.awaitKey("job", true, 0, 1, 2)
 	handle := detach(t, lease)
 
