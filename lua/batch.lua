@@ -2,9 +2,8 @@
 --
 -- Nearly all are an acquire of a free name, a renewal or a release, with nobody
 -- waiting. A run of those shares its commands: one SET for each acquire, and then
--- one HMGET, HSET, MGET and DEL for them all.
--- Putting a release off is harmless: an acquire that trips over its key ends the
--- run and is tried again.
+-- one HMGET, HSET, MGET and DEL for them all. Putting a release off is harmless:
+-- an acquire that trips over its key ends the run and is tried again.
 
 local FULL, CONFIRM, RELEASE = 42, 99, 114 -- "*", "c" and "r"
 local plan, briefLife, byte = ARGV[3], ARGV[4], string.byte
