@@ -142,3 +142,10 @@ func TestInterruptedCommandTakesItsBackgroundProcessesAlong(t *testing.T) {
 	w.dieFirst(func() { p.signal(syscall.SIGTERM) })
 	equal(t, "stderr", p.exits(128+15).stderr.String(), "")
 }
+
+func TestCommandStoppedWithoutATerminalStopsNobodyElse(t *testing.T) {
+	// Job control gives run a group of its own, and makes wait return if run stops.
+	const script = `set -m; redlock run x -- sh -c "$0" & wait $!`
+	const command = `(while sleep 0.5 && kill -CONT $$ 2>&-; do :; done) & kill -TTIN $$; echo continued`
+	embeddedRig(t).startProgram("bash", "-c", script, command).exits(0).prints("continued")
+}

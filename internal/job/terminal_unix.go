@@ -132,7 +132,7 @@ func (j *Job) relayStop(s syscall.Signal) {
 
 // followStop handles the command's being stopped by s.
 func (j *Job) followStop(s syscall.Signal) {
-	needsTerminal := s == syscall.SIGTTIN || s == syscall.SIGTTOU
+	needsTerminal := j.terminal != nil && (s == syscall.SIGTTIN || s == syscall.SIGTTOU)
 	switch {
 	case needsTerminal && (j.terminal.isWith(j.group) || j.terminal.lend(j.group)):
 		j.send(syscall.SIGCONT)
