@@ -75,6 +75,8 @@ func Main() {
 	}
 	// A service manager signals every process, and the job may take a while to end.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
+	// Nor must "pkill -9 redlock" take both processes. Only Linux has this file.
+	_ = os.WriteFile("/proc/self/comm", []byte("deadman"), 0o600)
 	var group int
 	if syscall.SetNonblock(0, true) == nil { // For the sake of deadlines.
 		pipe := os.NewFile(0, "deadlines")
