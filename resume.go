@@ -126,10 +126,12 @@ func (h *handle) verb(c *Client) string {
 	return fmt.Sprintf("%s%d %s", verbResume, at, h.Value)
 }
 
-// restore turns the withdrawal of a failed Resume into a swap back. A nil handle leaves it alone.
+// restore turns the withdrawal of a failed Resume into a swap back, to the life
+// that the key would have had. A nil handle leaves it alone.
 func (h *handle) restore(r *round) {
 	if h != nil {
-		r.verb, r.life, r.heavy = verbRestore+string(h.Value), h.Life, true
+		left := h.Life - max(r.sent.wall.Milliseconds()-h.At, 0)
+		r.verb, r.life, r.heavy = verbRestore+string(h.Value), left, true
 	}
 }
 

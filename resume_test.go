@@ -109,8 +109,8 @@ func TestHandleIsStillGoodAfterNoQuorum(t *testing.T) {
 	awaitStatus(t, client, "job", func(status redlock.Status) bool {
 		return len(status.Holders) == 1 && status.Holders[0].Fence == lease.Fence() && status.Holders[0].Nodes == 3
 	})
-	if life := r.keyLife("job"); life > time.Minute {
-		t.Fatalf("the failed Resume left the key for %v, its own TTL", life)
+	if life := r.keyLife("job"); life > time.Minute-briefSpan/2 { // The call took briefSpan.
+		t.Fatalf("the failed Resume lengthened the key to %v", life)
 	}
 	letGo(t, obtain(t, resuming(client.Mutex("job"), handle)))
 	r.awaitClean()

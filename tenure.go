@@ -150,9 +150,11 @@ func (c *claim) renew(signal chan struct{}) *round {
 		c.mu.Unlock()
 		return nil
 	}
+	live := c.live(now)
 	r := &round{
 		operation: operation{
-			target: &c.lock.target, verb: verbConfirm, spreadTo: ^c.live(now), heavy: c.lock.kind.shared(),
+			target: &c.lock.target, verb: verbConfirm, spreadTo: ^live,
+			heavy: c.lock.kind.shared() || c.lock.kind == codeMulti || live.count() < len(c.deadlines),
 			value: c.value, life: client.lifeArg(max(life, c.holdUntil-now.mono)),
 			validity: client.validity(life), fence: c.fence, slot: c.slot,
 		},
