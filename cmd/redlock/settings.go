@@ -143,16 +143,13 @@ func splitNodes(list string) ([]string, error) {
 		return nil, errors.New("no nodes: set REDLOCK_NODES or --nodes, as in redis1:6379,redis2:6379,redis3:6379; `redlock dev` runs some to try")
 	}
 	// The halves of a password that was split would pass for hosts, and be printed as such.
-	open := 0 // The position of a URL that has not had its "@".
+	lastURL := 0
 	for i, text := range nodes {
-		isURL, hasLogin := strings.Contains(text, "://"), strings.Contains(text, "@")
-		switch {
-		case !isURL && hasLogin && open > 0:
-			return nil, fmt.Errorf("node %d: the password has a comma or a space: write %%2C or %%20, or use --password-file", open)
-		case hasLogin:
-			open = 0
-		case isURL:
-			open = i + 1
+		if strings.Contains(text, "://") {
+			lastURL = i + 1
+		} else if lastURL > 0 && strings.Contains(text, "@") {
+			return nil, fmt.Errorf("node %d: the password has a comma or a space: write %%2C or %%20, or use --password-file; "+
+				"if a new node begins there, give it a scheme too", lastURL)
 		}
 	}
 	return nodes, nil
