@@ -168,64 +168,6 @@ func (r *round) awaitStragglers(ctx context.Context) {
 	_ = r.await(ctx, tally.complete) // Those still silent are reported as such.
 }
 
-// noQuorum explains a round that too few nodes did, such as "granted".
-func (r *round) noQuorum(did string) error {
-	votes, answers := r.snapshot()
-	return r.explain(votes, answers, did)
-}
-
-// unguardedQuorum is noQuorum for a round in which guarded nodes do not count.
-func (r *round) unguardedQuorum(did string) error {
-	votes, answers := r.snapshot()
-	for i, a := range answers {
-		if a.guard != nil && a.cause() == nil {
-			answers[i].err = a.guard
-			votes.yes--
-		}
-	}
-	return r.explain(votes, answers, did)
-}
-
-func (r *round) explain(votes tally, answers []answer, did string) error {
-	if r.client.closed.Load() {
-		return ErrClosed
-	}
-	var causes []*NodeError
-	for _, wantPending := range []bool{false, true} { // errors.As should find a real cause first.
-		for i, a := range answers {
-			if err := a.cause(); err != nil && a.pending() == wantPending {
-				causes = append(causes, &NodeError{Addr: r.client.links[i].addr, Err: err})
-			}
-		}
-	}
-	return quorumError(votes, did, causes)
-}
-
-// incurable reports that waiting cannot bring a majority.
-func (r *round) incurable() bool {
-	votes, answers := r.snapshot()
-	hopeless := tally{nodes: votes.nodes}
-	for _, a := range answers {
-		if node.IsIncurable(a.err) {
-			hopeless.failed++
-		}
-	}
-	return hopeless.unreachable()
-}
-
-// inTouch reports that a majority have answered or still may, or else that so
-// many are guarded that no other client can do better.
-func (r *round) inTouch() bool {
-	votes, answers := r.snapshot()
-	guarded := tally{nodes: votes.nodes}
-	for _, a := range answers {
-		if a.guard != nil {
-			guarded.failed++
-		}
-	}
-	return !votes.unreachable() || guarded.unreachable()
-}
-
 // ask sends an operation that belongs to no claim.
 func (c *Client) ask(op operation, to nodeSet) *round {
 	now := time.Now()

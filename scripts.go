@@ -41,7 +41,7 @@ const reserved = "_redlock:"
 
 func stateKey(prefix string) string { return prefix + reserved + "fences" }
 
-// arg is a string or an int64, in the form that redigo takes. Converting to it
+// arg is a string, bytes or an integer, in the form that redigo takes. Converting to it
 // allocates, so each is converted once, for all nodes and rounds.
 type arg = any
 
