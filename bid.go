@@ -43,7 +43,7 @@ func newAcquisition(ctx context.Context, l *lock) *acquisition {
 	a := &acquisition{
 		lock:     l,
 		values:   ctx,
-		attempt:  attempt{arrival: l.client.arrivals.next(readClock())},
+		attempt:  attempt{arrival: l.client.arrivals.next(l.client.now())},
 		bid:      bid{signal: make(chan struct{}, 1), offers: make([]offer, len(l.client.links))},
 		patience: time.Millisecond,
 	}
@@ -57,7 +57,7 @@ func newAcquisition(ctx context.Context, l *lock) *acquisition {
 // If it only queues, so that it grants nothing, its answers are ignored.
 func (a *acquisition) send(verb arg, grants bool) *round {
 	l, began := a.lock, time.Now()
-	now := instantOf(began)
+	now := a.lock.client.now()
 	proposal := l.client.fences.next(now)
 	fresh := a.claim == nil
 	if fresh {
@@ -115,7 +115,7 @@ func (a *acquisition) standing() standing {
 	c := a.claim
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := standing{holding: c.live(readClock()), woken: a.bid.woken, revoked: a.bid.revoked}
+	s := standing{holding: c.live(a.lock.client.now()), woken: a.bid.woken, revoked: a.bid.revoked}
 	_, agreeing := leadingSlot(a.bid.offers, s.holding)
 	s.majority = agreeing.count() >= a.lock.client.quorum && !s.revoked
 	return s
@@ -166,7 +166,7 @@ func (a *acquisition) ask(ctx context.Context, verb arg, impatient bool) (bool, 
 
 // grace is a few round trips: time enough for what is under way to arrive.
 func (a *acquisition) grace() time.Duration {
-	return max(2*(readClock().mono-a.round.sent.mono), a.patience)
+	return max(2*(a.lock.client.now().mono-a.round.sent.mono), a.patience)
 }
 
 // conclude begins the lease of an attempt that has a majority. If the fence is
@@ -180,9 +180,9 @@ func (a *acquisition) conclude(ctx context.Context) (bool, error) {
 	}
 	began := time.Now()
 	if fence == 0 {
-		fence = client.fences.next(instantOf(began))
+		fence = client.fences.next(a.lock.client.now())
 	}
-	r := a.bidRound(verbConfirm, a.lock.value(a.attempt, fence, a.slot), fence, instantOf(began))
+	r := a.bidRound(verbConfirm, a.lock.value(a.attempt, fence, a.slot), fence, a.lock.client.now())
 	r.heavy = true
 	a.post(r, began)
 	err := r.await(ctx, func(votes tally) bool {
@@ -208,7 +208,7 @@ func (a *acquisition) begin(least time.Duration) (fence uint64, begun bool) {
 	c, client := a.claim, a.lock.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := a.lock.client.now()
 	slot, holding := leadingSlot(a.bid.offers, c.live(now))
 	if holding.count() < client.quorum || a.bid.revoked || client.closed.Load() {
 		return 0, false

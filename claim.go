@@ -103,7 +103,7 @@ func (c *claim) hear(r *round, i int, a answer) answer {
 func (c *claim) confirm(i int, promised instant, o offer, guarded bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := c.lock.client.now()
 	if c.bid == nil && (!c.valid(now) || o.slot != c.slot) {
 		return true // The node did its part, but there is nothing to extend.
 	}
@@ -134,7 +134,7 @@ func (c *claim) confirm(i int, promised instant, o offer, guarded bool) bool {
 func (c *claim) clear(i int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := c.lock.client.now()
 	wasValid := c.valid(now)
 	c.deadlines[i] = instant{}
 	if !wasValid {
@@ -227,7 +227,7 @@ func (c *claim) release(skip nodeSet, adjust func(*round)) *round {
 	client, now := c.lock.client, time.Now()
 	c.sendMu.Lock()
 	defer c.sendMu.Unlock()
-	r := client.releaseRound(&c.lock.target, c.value, instantOf(now))
+	r := client.releaseRound(&c.lock.target, c.value, client.now())
 	if adjust != nil {
 		adjust(r)
 	}
@@ -242,7 +242,7 @@ func (c *claim) release(skip nodeSet, adjust func(*round)) *round {
 // release is written, and nothing is written under c.mu.
 func (c *claim) revoke() {
 	c.mu.Lock()
-	now := readClock()
+	now := c.lock.client.now()
 	wasValid := c.valid(now)
 	if wasValid {
 		c.end(now, errRevoked)
@@ -271,7 +271,7 @@ func (c *claim) interrupt() {
 	c.wake()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if now := readClock(); c.valid(now) {
+	if now := c.lock.client.now(); c.valid(now) {
 		c.end(now, errShutDown)
 	}
 }

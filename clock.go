@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/redlock/redlock/internal/machine"
 )
 
 // expiryGrain covers the precision of a node's expiry, a millisecond either way.
@@ -33,6 +35,15 @@ func instantOf(t time.Time) instant {
 
 func readClock() instant { return instantOf(time.Now()) }
 
+func init() {
+	machine.NewClient = func(config Config, clock machine.Clock) (*Client, error) {
+		return newClient(config, func() instant {
+			mono, wall := clock()
+			return instant{mono, wall}
+		})
+	}
+}
+
 func (i instant) add(d time.Duration) instant { return instant{i.mono + d, i.wall + d} }
 
 // since is how far i lies ahead of now on the less favourable clock.
@@ -50,8 +61,7 @@ func later(a, b, now instant) instant {
 
 // time converts i, given the present. It follows the wall clock only if that
 // has jumped, so that the same instant always converts to the same time.
-func (i instant) time(present time.Time) time.Time {
-	now := instantOf(present)
+func (i instant) time(present time.Time, now instant) time.Time {
 	ahead := i.mono - now.mono
 	if byWall := i.wall - now.wall; byWall < ahead-expiryGrain/2 {
 		ahead = byWall

@@ -112,7 +112,7 @@ func TestUntilIsNeverLaterThanEitherClockSays(t *testing.T) {
 		deadline := instantOf(present).add(span)
 		deadline.wall -= jump
 		want := min(span, span-jump)
-		if got := deadline.time(present).Sub(present); got < want || got > want+time.Millisecond {
+		if got := deadline.time(present, instantOf(present)).Sub(present); got < want || got > want+time.Millisecond {
 			t.Fatalf("%v ahead, after a jump of %v, converts to %v ahead", span, jump, got)
 		}
 	})

@@ -87,7 +87,7 @@ func (l *Lease) watch(parent context.Context) (context.Context, *watcher) {
 		l.contexts = new(contexts)
 	}
 	ctx, cancel := context.WithCancelCause(&carrier{Context: parent, lease: l})
-	if cause := l.check(readClock()); cause != nil {
+	if cause := l.check(l.claim.lock.client.now()); cause != nil {
 		cancel(cause)
 		return ctx, nil
 	}
@@ -178,7 +178,7 @@ func (l *Lease) share(ctx context.Context, inner *lock) *Lease {
 	c := l.claim
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := l.claim.lock.client.now()
 	if l.check(now) != nil {
 		return nil
 	}

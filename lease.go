@@ -36,7 +36,7 @@ func (l *Lease) Fence() uint64 { return l.claim.fence }
 func (l *Lease) Err() error {
 	l.claim.mu.Lock()
 	defer l.claim.mu.Unlock()
-	return l.check(readClock())
+	return l.check(l.claim.lock.client.now())
 }
 
 // check is Err. It needs claim.mu.
@@ -56,14 +56,14 @@ func (l *Lease) Until() time.Time {
 	l.claim.mu.Lock()
 	defer l.claim.mu.Unlock()
 	present := time.Now()
-	now, until := instantOf(present), l.claim.until
+	now, until := l.claim.lock.client.now(), l.claim.until
 	if l.check(now) != nil && until.after(now) {
 		return present
 	}
 	if l.limit != nil && until.after(l.limit.end) {
 		until = l.limit.end
 	}
-	return until.time(present)
+	return until.time(present, now)
 }
 
 // Extend makes the lease last at least ttl from now, less drift, and subject to
@@ -90,7 +90,7 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 	}
 	defer c.lock.client.dismiss()
 	c.mu.Lock()
-	now := readClock()
+	now := l.claim.lock.client.now()
 	c.askedFor = later(c.askedFor, now.add(ttl), now)
 	c.mu.Unlock()
 	r := c.renew(make(chan struct{}, 1))
@@ -152,7 +152,7 @@ func (l *Lease) unlock() error {
 		c.mu.Unlock()
 		return nil
 	}
-	now := readClock()
+	now := l.claim.lock.client.now()
 	lost := errors.Unwrap(l.check(now))
 	last, hold := l.giveUp(now), c.holdUntil-now.mono
 	c.mu.Unlock()

@@ -114,7 +114,7 @@ func (l *link) Greet(conn *node.Conn) error {
 
 // vet runs lua/vet.lua, and returns the record and how long ago the node may last have forgotten.
 func (l *link) vet(conn *node.Conn, facts node.Facts) (string, time.Duration, error) {
-	now, run := readClock(), cmp.Or(facts.RunID, "-")
+	now, run := l.client.now(), cmp.Or(facts.RunID, "-")
 	uptime, silence := int64(-1), int64(-1)
 	if facts.TellsUptime {
 		uptime = facts.Uptime.Milliseconds()

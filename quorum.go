@@ -163,7 +163,7 @@ func (r *round) await(ctx context.Context, enough func(tally) bool) error {
 // awaitStragglers gives the last nodes a moment, so that a report covers them too.
 func (r *round) awaitStragglers(ctx context.Context) {
 	const moment = 25 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, max(moment, readClock().mono-r.sent.mono))
+	ctx, cancel := context.WithTimeout(ctx, max(moment, r.client.now().mono-r.sent.mono))
 	defer cancel()
 	_ = r.await(ctx, tally.complete) // Those still silent are reported as such.
 }
@@ -171,7 +171,7 @@ func (r *round) awaitStragglers(ctx context.Context) {
 // ask sends an operation that belongs to no claim.
 func (c *Client) ask(op operation, to nodeSet) *round {
 	now := time.Now()
-	r := &round{operation: op, client: c, sent: instantOf(now), signal: make(chan struct{}, 1)}
+	r := &round{operation: op, client: c, sent: c.now(), signal: make(chan struct{}, 1)}
 	r.post(now, to, 0)
 	return r
 }

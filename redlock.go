@@ -29,6 +29,7 @@ const maxRounds = 2048
 // one is enough for a process: it keeps two connections to each node.
 type Client struct {
 	config Config // With the defaults filled in.
+	now    func() instant
 	id     string
 	label  string // The default.
 	links  []*link
@@ -57,7 +58,9 @@ type Client struct {
 
 // New checks config and returns a client, which connects in the background and
 // keeps reconnecting. It does not fail for nodes that are down; see [Client.Ready].
-func New(config Config) (*Client, error) {
+func New(config Config) (*Client, error) { return newClient(config, readClock) }
+
+func newClient(config Config, now func() instant) (*Client, error) {
 	config, addresses, err := config.complete()
 	if err != nil {
 		return nil, &Error{Op: "new", Err: err}
@@ -65,6 +68,7 @@ func New(config Config) (*Client, error) {
 	id := newID()
 	c := &Client{
 		config: config,
+		now:    now,
 		id:     id,
 		label:  defaultLabel(),
 		quorum: majority(len(addresses)),
@@ -75,7 +79,7 @@ func New(config Config) (*Client, error) {
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
 	c.events = startNotifier()
-	c.watchdog = startWatchdog()
+	c.watchdog = startWatchdog(now)
 	for i, address := range addresses {
 		c.links = append(c.links, newLink(c, i, address))
 	}

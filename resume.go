@@ -45,7 +45,7 @@ func (l *Lease) detach() (string, error) {
 	c := l.claim
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := c.lock.client.now()
 	switch err := l.check(now); {
 	case err != nil:
 		return "", asLost(err)
@@ -139,7 +139,7 @@ func (h *handle) restore(r *round) {
 // the nodes where the swap missed it, to make room for c's spread.
 func (h *handle) spend(c *claim) {
 	client, began := c.lock.client, time.Now()
-	now := instantOf(began)
+	now := client.now()
 	c.holdFor(min(time.Duration(h.HoldUntil)*time.Millisecond-now.wall, MaxTTL))
 	r := client.releaseRound(&c.lock.target, string(h.Value), now)
 	client.busy.Add(1)

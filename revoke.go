@@ -111,7 +111,7 @@ func (c *Client) revoke(ctx context.Context, l *lock, owners []string) error {
 		return cleared >= c.quorum || cleared+votes.pending() < c.quorum
 	})
 	switch {
-	case err == nil && cleared >= c.quorum && r.sent.add(guard).after(readClock()): // Tombstones outlast that.
+	case err == nil && cleared >= c.quorum && r.sent.add(guard).after(c.now()): // Tombstones outlast that.
 		return nil
 	case remains > 0:
 		return fmt.Errorf("%w: the revoked holder has not let go yet", ErrHeld)

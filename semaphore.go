@@ -73,7 +73,7 @@ func (a *acquisition) leap() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var distances []int
-	for i, holding := 0, c.live(readClock()); i < len(a.bid.offers); i++ {
+	for i, holding := 0, c.live(a.lock.client.now()); i < len(a.bid.offers); i++ {
 		if holding.has(i) {
 			distances = append(distances, (a.bid.offers[i].slot-a.slot+permits)%permits)
 		}

@@ -109,7 +109,7 @@ func (c *claim) reschedule() {
 func (c *claim) review(force bool) (renew bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := c.lock.client.now()
 	if !c.valid(now) {
 		return false
 	}
@@ -140,13 +140,13 @@ func (c *claim) couldSpread(now instant) bool {
 // signal is the watchdog's.
 func (c *claim) renew(signal chan struct{}) *round {
 	client, began := c.lock.client, time.Now()
-	now := instantOf(began)
+	now := client.now()
 	c.sendMu.Lock()
 	defer c.sendMu.Unlock()
 
 	c.mu.Lock()
 	life, _ := c.life(now)
-	if !c.valid(readClock()) || client.validity(life) <= 0 {
+	if !c.valid(c.lock.client.now()) || client.validity(life) <= 0 {
 		c.mu.Unlock()
 		return nil
 	}
@@ -174,7 +174,7 @@ func (c *claim) holdFor(hold time.Duration) {
 		return
 	}
 	c.mu.Lock()
-	until := readClock().mono + hold
+	until := c.lock.client.now().mono + hold
 	longer := until > c.holdUntil
 	c.holdUntil, c.holdGrew = max(c.holdUntil, until), c.holdGrew || longer
 	c.mu.Unlock()
@@ -201,7 +201,7 @@ func (c *claim) reviewRenewal(r *round, votes tally, justDecided bool) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := readClock()
+	now := c.lock.client.now()
 	if !c.valid(now) {
 		return
 	}

@@ -72,7 +72,7 @@ func (a *acquisition) try(ctx context.Context) error {
 			return err
 		}
 		if a.attempt.number == 1 {
-			giveUp = readClock().mono + client.config.NodeTimeout
+			giveUp = a.lock.client.now().mono + client.config.NodeTimeout
 		}
 		leapt := a.leap()
 		v := a.judge()
@@ -91,7 +91,7 @@ func (a *acquisition) try(ctx context.Context) error {
 		if lapped || v.older && a.resumes == nil {
 			yields++
 		}
-		if a.holdUp = v.err; v.outcome == outcomeHeld || yields == maxYields || readClock().mono > giveUp {
+		if a.holdUp = v.err; v.outcome == outcomeHeld || yields == maxYields || a.lock.client.now().mono > giveUp {
 			return v.err
 		}
 		pause := a.losePatience()

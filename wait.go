@@ -116,7 +116,7 @@ func (a *acquisition) rest(ctx context.Context) (bool, error) {
 // sleep lasts for d, or until the attempt has a majority or is woken. A
 // hand-off that is not soon joined by enough others also cuts it short.
 func (a *acquisition) sleep(ctx context.Context, d time.Duration) (standing, error) {
-	grace, end := a.grace(), readClock().mono+d
+	grace, end := a.grace(), a.lock.client.now().mono+d
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	s := a.standing()
@@ -126,7 +126,7 @@ func (a *acquisition) sleep(ctx context.Context, d time.Duration) (standing, err
 		}
 		if before == 0 && s.holding != 0 {
 			before = s.holding
-			timer.Reset(min(grace, end-readClock().mono))
+			timer.Reset(min(grace, end-a.lock.client.now().mono))
 		}
 		select {
 		case <-a.bid.signal:

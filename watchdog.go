@@ -24,6 +24,7 @@ type timing struct {
 }
 
 type watchdog struct {
+	now     func() instant
 	wake    chan struct{}
 	stopped chan struct{}
 
@@ -36,8 +37,8 @@ type watchdog struct {
 	stopping bool
 }
 
-func startWatchdog() *watchdog {
-	w := &watchdog{wake: make(chan struct{}, 1), stopped: make(chan struct{}), wakeAt: never}
+func startWatchdog(now func() instant) *watchdog {
+	w := &watchdog{now: now, wake: make(chan struct{}, 1), stopped: make(chan struct{}), wakeAt: never}
 	go w.run()
 	return w
 }
@@ -92,12 +93,12 @@ func (w *watchdog) run() {
 	defer close(w.stopped)
 	timer := time.NewTimer(never)
 	defer timer.Stop()
-	for last := readClock(); ; {
+	for last := w.now(); ; {
 		select {
 		case <-w.wake:
 		case <-timer.C:
 		}
-		now := readClock()
+		now := w.now()
 		suspended := (now.wall-last.wall)-(now.mono-last.mono) > watchdogTick/10
 		last = now
 		due, force, stopping := w.takeDue(now, suspended)
@@ -161,7 +162,7 @@ func (w *watchdog) takeRenewals() []*claim {
 func (w *watchdog) plan() time.Duration {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := readClock().mono
+	now := w.now().mono
 	switch {
 	case len(w.byDue) > 0:
 		w.wakeAt = min(w.byDue[0].due, w.soonest(now), now+watchdogTick)

@@ -45,7 +45,7 @@ var Variants = []Variant{
 		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
 	}},
 	{"validity counted from the reply", history.Exclusion, []patch{
-		{"claim.go", "r.sent.add(r.validity)", "readClock().add(r.validity)"},
+		{"claim.go", "r.sent.add(r.validity)", "c.lock.client.now().add(r.validity)"},
 	}},
 	{"a fence taken as the maximum of counters", history.FenceOrder, []patch{
 		// Each node adds one to its own mark, and always reports what that was.
