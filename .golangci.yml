@@ -20,6 +20,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # Black-box tests are written in the harness's words, and its steps take t first.
+      - path: ^(test/|cluster_test\.go|internal/harness/)
+        text: dot.imports|context-as-argument
 formatters:
   enable:
     - gofmt

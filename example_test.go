@@ -25,7 +25,7 @@ func startExampleNodes() (addrs []string, stop func()) {
 // newExampleClient stands for a call of redlock.New.
 func newExampleClient() (client *redlock.Client, stop func()) {
 	addrs, stopNodes := startExampleNodes()
-	client, err := redlock.New(redlock.Config{Nodes: addrs, NodeTimeout: patience, Logger: slog.New(slog.DiscardHandler)})
+	client, err := redlock.New(redlock.Config{Nodes: addrs, NodeTimeout: 20 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	exitOn(err)
 	return client, func() {
 		client.Close()

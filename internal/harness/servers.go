@@ -1,0 +1,188 @@
+// The back end of real or embedded servers, on real time.
+
+package harness
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/cluster"
+)
+
+// RealNodes asks Start for server processes.
+var RealNodes = cluster.Options{Real: true}
+
+// Servers is a cluster that is closed with the test.
+type Servers struct {
+	Rig
+	*cluster.Cluster
+	// Inspector returns a client for looking, which it connects on first use.
+	Inspector func() *redlock.Client
+}
+
+type clusterBackend struct{ *cluster.Cluster }
+
+func (c clusterBackend) do(node int, command string, args ...any) (any, error) {
+	return c.Node(node).Do(command, args...)
+}
+
+// Start returns nodes that vote at once.
+func Start(t *testing.T, nodes int, options cluster.Options) *Servers {
+	t.Helper()
+	s := StartGuarded(t, nodes, options)
+	if options.Real {
+		client := s.Client(redlock.Config{})
+		Must(t, client.Bootstrap(Bounded(t)))
+		Must(t, client.Close())
+	}
+	return s
+}
+
+// StartFive starts five real nodes, and lets the test run beside others.
+func StartFive(t *testing.T) *Servers {
+	t.Helper()
+	t.Parallel()
+	return Start(t, 5, RealNodes)
+}
+
+// StartGuarded leaves real nodes as they start, under the restart guard.
+func StartGuarded(t *testing.T, nodes int, options cluster.Options) *Servers {
+	t.Helper()
+	if _, err := cluster.ServerBinary(); options.Real && err != nil {
+		SkipOutsideCI(t, err)
+	}
+	c, err := cluster.Start(nodes, options)
+	Must(t, err)
+	return Adopt(t, c)
+}
+
+// Adopt takes over a cluster that the test started itself.
+func Adopt(t *testing.T, c *cluster.Cluster) *Servers {
+	t.Cleanup(func() { Must(t, c.Close()) })
+	s := &Servers{Rig: Rig{t, clusterBackend{c}}, Cluster: c}
+	s.Inspector = sync.OnceValue(func() *redlock.Client { return s.Connect(redlock.Config{}) })
+	return s
+}
+
+// In is the same cluster for a subtest.
+func (s *Servers) In(t *testing.T) *Servers {
+	view := *s
+	view.T = t
+	return &view
+}
+
+// Client returns a client that may still be connecting. Unless config says
+// otherwise it is slow to time out, so that a busy machine is never taken for a
+// silent node.
+func (s *Servers) Client(config redlock.Config) *redlock.Client {
+	s.T.Helper()
+	config.NodeTimeout = cmp.Or(config.NodeTimeout, 2*Patience)
+	client := s.open(config, redlock.New)
+	s.T.Cleanup(s.Heal) // Or Close would wait for the hung nodes.
+	return client
+}
+
+// Connect returns a Client that has tried every node, and subscribed where it could.
+func (s *Servers) Connect(config redlock.Config) *redlock.Client {
+	s.T.Helper()
+	client := s.Client(config)
+	Eventually(s.T, "the client has a quorum", func() bool {
+		_, err := client.Health(Bounded(s.T))
+		return err == nil
+	})
+	return client
+}
+
+// ConnectApart is Connect over links that no other client uses.
+func (s *Servers) ConnectApart(config redlock.Config) (*redlock.Client, cluster.Links) {
+	s.T.Helper()
+	links, err := s.NewLinks()
+	Must(s.T, err)
+	config.Nodes = links.Addrs()
+	client := s.Connect(config)
+	s.T.Cleanup(links.Heal)
+	return client, links
+}
+
+// Peers returns clients whose locks, unless told otherwise, are freed by nothing but a release.
+func (s *Servers) Peers(count int) []*redlock.Client {
+	s.T.Helper()
+	clients := make([]*redlock.Client, count)
+	for i := range clients {
+		clients[i] = s.Client(redlock.Config{TTL: Endless})
+	}
+	return clients
+}
+
+// AwaitWaiters returns once every node has that many in line.
+func (s *Servers) AwaitWaiters(name string, count int) {
+	s.T.Helper()
+	Eventually(s.T, "the line has its length on every node", func() bool {
+		status, err := s.Inspector().Inspect(Bounded(s.T), name)
+		Must(s.T, err)
+		for _, node := range status.Nodes {
+			if node.Err != nil || node.Waiters != count {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// Links are those at the nodes' own addresses.
+func (s *Servers) Links() (links cluster.Links) {
+	for _, i := range s.All() {
+		links = append(links, s.Node(i).Link)
+	}
+	return links
+}
+
+// Hang freezes the nodes until Heal.
+func (s *Servers) Hang(nodes ...int) {
+	s.T.Helper()
+	for _, i := range nodes {
+		Must(s.T, s.Node(i).Hang())
+	}
+}
+
+// Stop crashes the nodes.
+func (s *Servers) Stop(nodes ...int) {
+	for _, i := range nodes {
+		s.Node(i).Stop()
+	}
+}
+
+// Heal wakes the hung nodes, and lifts the faults of their own links.
+func (s *Servers) Heal() {
+	for _, i := range s.All() {
+		if err := s.Node(i).Heal(); !errors.Is(err, cluster.ErrStopped) {
+			Must(s.T, err)
+		}
+	}
+}
+
+// TrafficOn sums the links' counts.
+func TrafficOn(links cluster.Links) (sum cluster.Traffic) {
+	for _, link := range links {
+		traffic := link.Traffic()
+		sum.Open += traffic.Open
+		sum.Sent += traffic.Sent
+	}
+	return sum
+}
+
+// AwaitSilence returns once nothing has been sent for that long.
+func AwaitSilence(t *testing.T, links cluster.Links, span time.Duration) {
+	t.Helper()
+	sent, since := TrafficOn(links).Sent, time.Now()
+	Eventually(t, "the client sends nothing", func() bool {
+		if now := TrafficOn(links).Sent; now != sent {
+			sent, since = now, time.Now()
+		}
+		return time.Since(since) > span
+	})
+}

@@ -1,0 +1,123 @@
+package test
+
+// The ACL that docs/operations.md gives: it is enough, and none of it is spare.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/cluster"
+	. "github.com/redlock/redlock/internal/harness"
+)
+
+// documentedRules returns what follows the user's name in the page's ACL SETUSER line.
+func documentedRules(t *testing.T) []string {
+	t.Helper()
+	page, err := os.ReadFile("../docs/operations.md")
+	Must(t, err)
+	lines := regexp.MustCompile(`(?m)^ACL SETUSER \S+ (.*)$`).FindAllSubmatch(page, -1)
+	if len(lines) != 1 {
+		t.Fatalf("the page has %d ACL lines, want 1", len(lines))
+	}
+	return strings.Fields(string(lines[0][1]))
+}
+
+// limitedUser makes a user with the documented rules but some, and returns its Config.
+func limitedUser(r *Servers, user string, without ...string) redlock.Config {
+	r.T.Helper()
+	rules := slices.DeleteFunc(documentedRules(r.T), func(rule string) bool { return slices.Contains(without, rule) })
+	r.DoAll("ACL", redis.Args{"SETUSER", user}.AddFlat(rules)...)
+	return redlock.Config{Prefix: "app:", Credentials: func(context.Context, string) (string, string, error) {
+		return user, "PASSWORD", nil
+	}}
+}
+
+func TestEveryFeatureWorksUnderTheDocumentedACL(t *testing.T) {
+	t.Parallel()
+	SideBySide(t, map[string][]string{
+		"with channels":    nil,
+		"without channels": {"&app:*", "+subscribe", "+publish"},
+	}, func(t *testing.T, without []string) {
+		r := StartGuarded(t, 1, cluster.Options{Real: true, Args: cluster.Evicting("volatile-lru")})
+		config := limitedUser(r, "locks", without...)
+		if config.RestartGuard = Endless; without != nil {
+			config.RestartGuard = 2 * ShortSpan // Only a renewal tells a holder that it was revoked.
+		}
+		client := r.Client(config)
+		Must(t, client.Bootstrap(Bounded(t)))
+		if node := AwaitVotes(t, client, 1).Nodes[0]; (node.ChannelErr != nil) != (without != nil) {
+			t.Fatalf("ChannelErr is %v", node.ChannelErr)
+		}
+		conform(t, r, config)
+
+		handle := detach(t, Obtain(t, client.Mutex("passed on").Lock))
+		Unlock(t, Obtain(t, resuming(client.Mutex("passed on"), handle)))
+		election := client.Election("leader")
+		awaitLeader(t, election, "me", Obtain(t, campaign(election, "me")))
+		if denials, _ := r.Do(0, "ACL", "LOG").([]any); without == nil && len(denials) > 0 {
+			t.Fatalf("the server denied something: %s", denials)
+		}
+	})
+}
+
+func TestEachCommandOfTheDocumentedACLIsNeeded(t *testing.T) {
+	t.Parallel()
+	r := StartGuarded(t, 1, RealNodes)
+	Must(t, r.Client(redlock.Config{Prefix: "app:"}).Bootstrap(Bounded(t)))
+	r.Do(0, "SET", "app:for List to look at", "text")
+	for _, rule := range documentedRules(t) {
+		if !strings.HasPrefix(rule, "+") || rule == "+publish" { // A release that cannot publish tells nobody.
+			continue
+		}
+		t.Run(rule, func(t *testing.T) {
+			r := r.In(t)
+			client := r.Client(limitedUser(r, "without"+rule, rule))
+			health, err := client.Health(Bounded(t))
+			if slices.Contains([]string{"+scan", "+getrange", "+hlen", "+subscribe"}, rule) {
+				Must(t, err)
+			}
+			switch rule {
+			case "+scan", "+getrange":
+				err = errors.Join(listErrors(Bounded(t), client, "")...)
+			case "+hlen":
+				err = client.Bootstrap(Bounded(t))
+			case "+subscribe":
+				err = health.Nodes[0].ChannelErr
+			}
+			if rule == "+info" {
+				WantText(t, err, "INFO")
+			} else {
+				WantText(t, err, "its ACL")
+			}
+		})
+	}
+}
+
+func TestKeysForbiddenByTheACLFailOnlyTheirOwnCalls(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 1, RealNodes)
+	r.Do(0, "ACL", "SETUSER", "app", "on", ">pw", "~_redlock:*", "~open:*", "&*", "+@all")
+	client := r.Client(redlock.Config{Nodes: []string{"app:pw@" + r.Node(0).Addr()}})
+	held := Obtain(t, client.Mutex("open:held").Lock)
+
+	var allowed, forbidden []LockFunc
+	for i := range 40 {
+		forbidden = append(forbidden, Meanwhile(t, client.Mutex(fmt.Sprint("shut:", i)).Lock))
+		allowed = append(allowed, Meanwhile(t, client.Mutex(fmt.Sprint("open:", i)).TryLock))
+	}
+	for i := range allowed {
+		Unlock(t, Obtain(t, allowed[i]))
+		WantText(t, Denial(t, forbidden[i], redlock.ErrNoQuorum), "NOPERM")
+	}
+	Unlock(t, held)
+	r.AwaitClean()
+}

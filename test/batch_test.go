@@ -1,0 +1,113 @@
+package test
+
+// Operations that share a script call keep their own arguments and answers,
+// whether they are sent in brief or in full.
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/cluster"
+	. "github.com/redlock/redlock/internal/harness"
+)
+
+// batchStep is a call, and what it must leave behind.
+type batchStep struct {
+	call  LockFunc
+	names []string
+	life  time.Duration // Of their keys; 0 if they must be gone.
+	err   error
+}
+
+// asOneBatch makes the calls in order and returns their results. Their requests
+// are lost with the connection, and so are sent again together.
+func asOneBatch(t *testing.T, link *cluster.Link, steps []batchStep) (results []LockFunc) {
+	t.Helper()
+	link.DelayRequests(Endless)
+	for _, step := range steps {
+		before := link.Traffic().Sent
+		results = append(results, Meanwhile(t, step.call))
+		Eventually(t, "the call is sent", func() bool { return link.Traffic().Sent > before })
+	}
+	link.ResetConnections()
+	link.Heal()
+	return results
+}
+
+// mixedSteps returns calls of every encoding, for a client whose TTL is usual.
+func mixedSteps(t *testing.T, client *redlock.Client, usual time.Duration) []batchStep {
+	t.Helper()
+	mutex := func(ttl time.Duration, names ...string) *redlock.Mutex {
+		return client.MultiMutex(names, redlock.WithTTL(ttl))
+	}
+	unlocking := func(m *redlock.Mutex) LockFunc {
+		lease := Obtain(t, m.Lock)
+		return func(ctx context.Context) (*redlock.Lease, error) { return nil, lease.Unlock(ctx) }
+	}
+	kept := Obtain(t, client.Mutex("extended").Lock)
+	extend := func(ctx context.Context) (*redlock.Lease, error) { return kept, kept.Extend(ctx, 4*usual) }
+	Obtain(t, client.Mutex("taken", redlock.WithTTL(5*usual)).Lock)
+	Obtain(t, client.RWMutex("read", redlock.WithTTL(usual/2)).RLock)
+	return []batchStep{
+		{unlocking(client.Mutex("freed")), []string{"freed"}, 0, nil},
+		{client.Mutex("first").TryLock, []string{"first"}, usual, nil},
+		{client.Mutex("longer", redlock.WithTTL(2*usual)).TryLock, []string{"longer"}, 2 * usual, nil},
+		{unlocking(client.Mutex("retaken")), nil, 0, nil},
+		{client.Mutex("retaken").TryLock, []string{"retaken"}, usual, nil},
+		{mutex(3*usual, "a", "b", "c").TryLock, []string{"a", "b", "c"}, 3 * usual, nil},
+		{client.Mutex("taken").TryLock, []string{"taken"}, 5 * usual, redlock.ErrHeld},
+		{unlocking(mutex(usual, "d", "e")), []string{"d", "e"}, 0, nil},
+		{extend, []string{"extended"}, 4 * usual, nil},
+		{mutex(usual, "spared", "taken").TryLock, []string{"spared"}, 0, redlock.ErrHeld},
+		{client.RWMutex("read").RLock, []string{"read"}, usual, nil},
+		{unlocking(client.Mutex("cron", redlock.WithMinHold(usual/2))), []string{"cron"}, usual / 2, nil},
+		{client.Mutex("shorter", redlock.WithTTL(usual/2)).Lock, []string{"shorter"}, usual / 2, nil},
+		{client.Mutex("last").Lock, []string{"last"}, usual, nil},
+	}
+}
+
+func TestMixedBatchGivesEachOperationItsOwnLifeFenceAndAnswer(t *testing.T) {
+	t.Parallel()
+	SideBySide(t, map[string]cluster.Options{"embedded": {}, "real": RealNodes}, func(t *testing.T, options cluster.Options) {
+		const scriptCalls = "cmdstat_evalsha:calls="
+		r, began := Start(t, 1, options), time.Now()
+		client, links := r.ConnectApart(redlock.Config{TTL: LongSpan, RestartGuard: Endless})
+		steps, calls := mixedSteps(t, client, LongSpan), 0
+		if options.Real {
+			calls = r.InfoNumber(0, scriptCalls)
+		}
+		for i, result := range asOneBatch(t, links[0], steps) {
+			step := steps[i]
+			if step.err != nil {
+				WantDenied(t, result, step.err)
+			} else if lease := Obtain(t, result); lease != nil {
+				wantMarks(r, lease, step.names)
+			}
+			for _, name := range step.names {
+				if step.life > 0 {
+					wantLife(r, name, began, step.life)
+				} else if life := r.KeyLife(name); life >= 0 {
+					t.Fatalf("%s has %v left", name, life)
+				}
+			}
+		}
+		if options.Real && r.InfoNumber(0, scriptCalls) != calls+1 {
+			t.Fatalf("they took %d script calls", r.InfoNumber(0, scriptCalls)-calls)
+		}
+	})
+}
+
+// wantMarks checks that node 0 has the lease's fence as the mark of each name.
+func wantMarks(r *Servers, lease *redlock.Lease, names []string) {
+	r.T.Helper()
+	for _, name := range names {
+		bucket := fmt.Sprintf("%03x", crc32.ChecksumIEEE([]byte(name))%4096)
+		if mark := fmt.Sprintf("%s", r.Do(0, "HGET", "_redlock:fences", bucket)); mark != fmt.Sprintf("%016d", lease.Fence()) {
+			r.T.Fatalf("%s has the mark %s and the fence %d", name, mark, lease.Fence())
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package test
+
+// What Inspect tells of a lock.
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	. "github.com/redlock/redlock/internal/harness"
+)
+
+func TestInspectShowsHoldersOldestFirstAndWaiters(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 3, RealNodes)
+	clients := r.Peers(3)
+	labels := []string{"", "00001:00002:\n\x00\xff", strings.Repeat("l", redlock.MaxNameLen)}
+	var leases []*redlock.Lease
+	for i, label := range labels {
+		ttl := redlock.WithTTL(time.Duration(i+1) * Endless)
+		leases = append(leases, Obtain(t, clients[0].Semaphore("pool", len(labels), redlock.WithLabel(label), ttl).Lock))
+	}
+	for _, client := range []*redlock.Client{clients[1], clients[1], clients[2]} {
+		Meanwhile(t, client.Semaphore("pool", len(labels)).Lock)
+	}
+	AwaitLine(t, clients[0], "pool", 2)
+
+	status := AwaitStatus(t, clients[0], "pool", func(status redlock.Status) bool { return status.Waiters == 2 })
+	if status.Name != "pool" || !status.Held || status.Foreign || len(status.Holders) != 3 || status.TimeLeft.Round(Endless) != 3*Endless {
+		t.Fatalf("got %+v", status)
+	}
+	for i, h := range status.Holders {
+		if h.Label != labels[i] || h.Fence != leases[i].Fence() || h.TimeLeft.Round(Endless) != time.Duration(i+1)*Endless {
+			t.Errorf("holder %d is %+v", i, h)
+		}
+	}
+}
+
+func TestDefaultLabelNamesTheHostAndProcess(t *testing.T) {
+	t.Parallel()
+	client := Start(t, 1, RealNodes).Peers(1)[0]
+	Obtain(t, client.Mutex("job").Lock)
+	host, err := os.Hostname()
+	Must(t, err)
+	label := AwaitStatus(t, client, "job", func(status redlock.Status) bool { return status.Held }).Holders[0].Label
+	if !strings.Contains(label, host) || !strings.Contains(label, fmt.Sprint(os.Getpid())) {
+		t.Fatalf("the label is %q", label)
+	}
+}
+
+func TestInspectOfAFreeNameChangesNothing(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 1, RealNodes)
+	client, _ := r.ConnectApart(redlock.Config{})
+	before := r.InfoNumber(0, "rdb_changes_since_last_save:")
+	status, err := client.Inspect(Bounded(t), "job")
+	if err != nil || status.Held || status.Holders != nil || status.TimeLeft != 0 {
+		t.Fatalf("got %+v, %v", status, err)
+	}
+	if writes := r.InfoNumber(0, "rdb_changes_since_last_save:") - before; writes != 0 {
+		t.Fatalf("it made %d writes", writes)
+	}
+	_, err = client.Inspect(Bounded(t), "")
+	WantErr(t, err, redlock.ErrInvalid)
+}
+
+// foreignKeys writes keys as other libraries do, and returns their lives.
+func foreignKeys(r *Servers) map[string]time.Duration {
+	r.T.Helper()
+	r.DoAll("SET", "string", "theirs", "PX", Endless.Milliseconds())
+	r.DoAll("SET", "lookalike", "rl1:x:but not ours")
+	r.DoAll("SET", "empty", "")
+	r.DoAll("HSET", "hash", "thread", 1)
+	return map[string]time.Duration{"string": Endless, "lookalike": 0, "empty": 0, "hash": 0}
+}
+
+func TestInspectShowsAForeignKeyAsHeld(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 3, RealNodes)
+	client := r.Peers(1)[0]
+	for name, life := range foreignKeys(r) {
+		status, err := client.Inspect(Bounded(t), name)
+		if err != nil || !status.Held || !status.Foreign || status.Holders != nil || status.TimeLeft.Round(Endless) != life {
+			t.Errorf("got %+v, %v", status, err)
+		}
+	}
+	wantListed(t, client, "")
+}
+
+func TestInspectWeighsEachNodesView(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 3, RealNodes)
+	client := r.Client(redlock.Config{})
+	Obtain(t, r.Client(redlock.Config{Nodes: r.Addrs()[:1]}).Mutex("job").Lock)
+	AwaitStatus(t, client, "job", func(status redlock.Status) bool { return !status.Held && status.Nodes[0].Held })
+
+	// A node that has forgotten may have been the holder's second.
+	Must(t, r.Node(1).Restart())
+	AwaitFinding(t, client, 1, "restart guard")
+	AwaitStatus(t, client, "job", func(status redlock.Status) bool {
+		return status.Held && status.Nodes[1].Guarded && len(status.Holders) == 1 && status.Holders[0].Nodes == 1
+	})
+
+	r.Node(1).Stop()
+	r.Node(2).Stop()
+	Eventually(t, "the view of the node that runs comes with ErrNoQuorum", func() bool {
+		status, err := client.Inspect(Bounded(t), "job")
+		WantErr(t, err, redlock.ErrNoQuorum)
+		return status.Nodes[0].Held && status.Nodes[2].Err != nil && status.Nodes[2].Addr == r.Node(2).Addr()
+	})
+}
