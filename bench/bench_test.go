@@ -1,6 +1,6 @@
 package main
 
-// That the benchmark runs and judges rightly. Nothing here asserts a speed.
+// That the benchmark runs and compares rightly. Nothing here asserts a speed.
 
 import (
 	"bytes"
@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -141,7 +140,7 @@ func TestErrorsAreShownAndFailTheRun(t *testing.T) {
 	}
 }
 
-func TestTargetsCompareMediansWithTheBestPeer(t *testing.T) {
+func TestRatiosCompareMediansWithTheBestPeer(t *testing.T) {
 	rates := func(name string, values ...float64) entrantResult {
 		e := entrantResult{Name: name}
 		for _, value := range values {
@@ -149,18 +148,16 @@ func TestTargetsCompareMediansWithTheBestPeer(t *testing.T) {
 		}
 		return e
 	}
-	r := &report{Cases: []caseResult{{Name: "goroutines-16", Entrants: []entrantResult{
+	c := caseResult{Ranks: rate, Entrants: []entrantResult{
 		rates("redlock variant", 999), rates("redsync a", 10, 500, 20), rates("redsync b", 30, 50),
 		rates("redlock", 1, 60, 900), rates(floor.name, 999),
-	}}}}
-	var rows [][]string
-	for _, target := range targets() {
-		if row := target.judge(r); row != nil {
-			rows = append(rows, row[2:])
-		}
+	}}
+	heading, cell := c.ratioColumn()
+	if got := cell(c.Entrants[3]); heading != "To best redsync" || got != "1.50x" {
+		t.Errorf("got %q under %q", got, heading)
 	}
-	if len(rows) != 1 || !slices.Equal(rows[0], []string{"1.50x", "at least 2", "**missed**"}) {
-		t.Errorf("got %q", rows)
+	if got, _ := c.best(ours.name, rate); got != 60 {
+		t.Errorf("our median is %v, want 60 and not the variant's", got)
 	}
 }
 

@@ -26,8 +26,8 @@ func main() {
 	}
 }
 
-// execute fails if a case could not run or redlock made an error. A missed
-// target is only reported, since speed depends on the machine.
+// execute fails if a case could not run or redlock made an error. It does not
+// judge speed, which depends on the machine.
 func execute(ctx context.Context, args []string, stdout, progress io.Writer) error {
 	s, err := parseFlags(args, stdout)
 	if s == nil {

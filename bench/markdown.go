@@ -52,17 +52,7 @@ func writeMarkdown(w io.Writer, r *report) (err error) {
 			err = errors.Join(err, writeCase(w, c))
 		}
 	}
-	var rows [][]string
-	for _, t := range targets() {
-		if row := t.judge(r); row != nil {
-			rows = append(rows, row)
-		}
-	}
-	if rows == nil {
-		return err
-	}
-	fmt.Fprint(w, "\n### Targets\n\n")
-	return errors.Join(err, writeTable(w, []string{"Case", "Figure", "Measured", "Target", "Verdict"}, rows, 2))
+	return err
 }
 
 func writeCase(w io.Writer, c caseResult) error {
@@ -92,7 +82,7 @@ func writeCase(w io.Writer, c caseResult) error {
 		}
 	}
 	addColumn("Errors", func(e entrantResult) string { return grouped(float64(e.Errors)) })
-	err := writeTable(w, headings, rows, 1)
+	err := writeTable(w, headings, rows)
 	for _, e := range c.Entrants {
 		if e.Errors > 0 {
 			fmt.Fprintf(w, "\nFirst error of %s: %s\n", e.Name, code(e.FirstError))
@@ -130,10 +120,10 @@ func (e entrantResult) spread(m metric) string {
 	return fmt.Sprintf("%.0f%%", 100*(slices.Max(values)-slices.Min(values))/median)
 }
 
-// writeTable aligns the first textColumns to the left, and the rest to the right.
-func writeTable(w io.Writer, headings []string, rows [][]string, textColumns int) error {
+// writeTable aligns the first column to the left, and the rest to the right.
+func writeTable(w io.Writer, headings []string, rows [][]string) error {
 	align := tw.MakeAlign(len(headings), tw.AlignRight)
-	copy(align, tw.MakeAlign(textColumns, tw.AlignLeft))
+	align[0] = tw.AlignLeft
 	table := tablewriter.NewTable(w, tablewriter.WithRenderer(renderer.NewMarkdown()),
 		tablewriter.WithHeaderAutoFormat(tw.Off), tablewriter.WithAlignment(align))
 	table.Header(headings)

@@ -1,6 +1,6 @@
 package main
 
-// The figures of a run, as they are saved. Tables, targets and the chart are all
+// The figures of a run, as they are saved. The tables and the chart are
 // worked out from this.
 
 import (
