@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"time"
 )
 
 // ServerEnv names the variable that chooses the binary behind real nodes.
@@ -24,6 +25,12 @@ type Options struct {
 	// NoProxy lets clients reach the servers directly, for benchmarks. The
 	// nodes then have no Link, and cannot be promoted.
 	NoProxy bool
+	// OwnClocks gives each real server a wall clock that Node.StepClock can move.
+	// It needs Linux and gcc; see CheckClocks.
+	OwnClocks bool
+	// Uptime is how long each server seems to have run when it first starts,
+	// replicas and spares included. It needs OwnClocks.
+	Uptime time.Duration
 }
 
 // Evicting returns the Args that real nodes need for Node.Evict, under a
@@ -52,12 +59,15 @@ func Start(n int, opts Options) (*Cluster, error) {
 	if n < 1 {
 		return nil, fmt.Errorf("a cluster needs at least one node, not %d", n)
 	}
-	if len(opts.Args) > 0 && !opts.Real {
-		return nil, fmt.Errorf("server arguments: %w", ErrNeedsReal)
+	if (len(opts.Args) > 0 || opts.OwnClocks) && !opts.Real {
+		return nil, fmt.Errorf("server arguments and clocks: %w", ErrNeedsReal)
+	}
+	if opts.Uptime != 0 && !opts.OwnClocks {
+		return nil, fmt.Errorf("an uptime: %w", ErrNeedsClock)
 	}
 	c := new(Cluster)
 	for i := range n {
-		node := &Node{opts: opts}
+		node := &Node{opts: opts, clocks: map[*port]*clock{}}
 		c.nodes = append(c.nodes, node)
 		if err := node.open(); err != nil {
 			return nil, errors.Join(fmt.Errorf("start node %d: %w", i, err), c.Close())

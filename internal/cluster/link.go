@@ -32,6 +32,7 @@ type Link struct {
 	faults   faults
 	changed  chan struct{} // Closed and replaced whenever faults changes.
 	listener net.Listener  // Nil while the node is stopped.
+	target   string        // Where new connections go.
 	relays   map[*relay]struct{}
 }
 
@@ -127,7 +128,7 @@ func (l *Link) listen(target string) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.listener = listener
+	l.listener, l.target = listener, target
 	l.running.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -135,13 +136,23 @@ func (l *Link) listen(target string) error {
 				return
 			}
 			l.accepted.Add(1)
-			l.running.Go(func() { l.serve(client, target) })
+			l.running.Go(func() { l.serve(client) })
 		}
 	})
 	return nil
 }
 
-func (l *Link) serve(client net.Conn, target string) {
+// retarget sends new connections to another server. Open ones stay where they are.
+func (l *Link) retarget(target string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.target = target
+}
+
+func (l *Link) serve(client net.Conn) {
+	l.mu.Lock()
+	target := l.target
+	l.mu.Unlock()
 	// A hung server's backlog can fill; the timeout keeps shut from waiting long.
 	server, err := net.DialTimeout("tcp", target, 2*time.Second)
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 var (
 	ErrNeedsReal  = errors.New("needs real servers, not embedded nodes")
 	ErrNeedsProxy = errors.New("needs a cluster with proxies")
+	ErrNeedsClock = errors.New("needs a cluster with OwnClocks")
 	ErrStopped    = errors.New("the node is stopped")
 	ErrHung       = errors.New("the node is hung")
 	ErrClosed     = errors.New("the cluster is closed")
@@ -48,7 +49,10 @@ type Node struct {
 	dir      string     // Holds a real node's files.
 	server   server     // Nil while stopped.
 	admin    redis.Conn // Serves Do. Nil until needed.
-	replica  *replica   // Nil unless one awaits promotion.
+	replica  *standby   // Nil unless one awaits promotion.
+	spare    *standby   // Nil unless one awaits the address.
+	old      *standby   // A master that lost the address, and runs on.
+	clocks   map[*port]*clock
 	snapshot []byte
 	links    []*Link
 	hung     bool
@@ -110,7 +114,7 @@ func (n *Node) Addr() string {
 }
 
 // ServerAddr returns the server's own host:port, past every network fault.
-// Promote changes it.
+// It changes when another server takes over.
 func (n *Node) ServerAddr() string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -132,6 +136,7 @@ func (n *Node) stop() {
 	if n.admin != nil {
 		n.admin.Close()
 	}
+	drop(&n.old)
 	if n.server != nil {
 		n.server.Kill()
 		awaitRefusal(n.port.String())
@@ -249,7 +254,8 @@ func (n *Node) close() error {
 	defer n.mu.Unlock()
 	n.closed = true
 	n.stop()
-	n.dropReplica()
+	drop(&n.replica)
+	drop(&n.spare)
 	for _, p := range n.ports {
 		p.release()
 	}

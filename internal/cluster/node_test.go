@@ -36,6 +36,9 @@ func start(t *testing.T, opts cluster.Options) *cluster.Cluster {
 	if _, err := cluster.ServerBinary(); opts.Real && err != nil && os.Getenv("CI") == "" {
 		t.Skip(err)
 	}
+	if opts.OwnClocks && cluster.CheckClocks() != nil && os.Getenv("CI") == "" {
+		t.Skip(cluster.CheckClocks())
+	}
 	c, err := cluster.Start(1, opts)
 	must(t, err)
 	t.Cleanup(func() { must(t, c.Close()) })

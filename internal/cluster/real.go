@@ -1,5 +1,5 @@
 // Real server processes, and the ways of forgetting that only they can show:
-// an old snapshot, a lagging replica, eviction.
+// an old snapshot, and eviction.
 
 package cluster
 
@@ -39,13 +39,28 @@ func (n *Node) startReal(p *port, snapshot []byte) (*Process, error) {
 		"--dir", n.dir, "--dbfilename", filepath.Base(file), "--save", "",
 		"--repl-diskless-sync", "no", "--loglevel", "warning",
 	}, n.opts.Args...)...)
+	var age time.Duration
+	if n.opts.OwnClocks {
+		if n.clocks[p] == nil {
+			// It starts in the past, and is then brought to the present.
+			age = n.opts.Uptime
+			if n.clocks[p], err = newClock(filepath.Join(n.dir, p.number()), -age); err != nil {
+				return nil, err
+			}
+		}
+		cmd.Env = n.clocks[p].environment()
+	}
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output
 	proc, err := StartProcess(cmd)
 	if err != nil {
 		return nil, err
 	}
-	if err := await(proc, func() error { return ping(p) }); err != nil {
+	err = await(proc, func() error { return ping(p) })
+	if err == nil && age > 0 {
+		err = n.clocks[p].step(age)
+	}
+	if err != nil {
 		proc.Kill()
 		return nil, fmt.Errorf("%s: %w: %s", binary, err, bytes.TrimSpace(output.Bytes()))
 	}
@@ -108,90 +123,6 @@ func (n *Node) RestartFromSnapshot() error {
 		return errors.New("the node has no snapshot")
 	}
 	return n.restart(n.snapshot)
-}
-
-// A replica is a server that copied a node and then fell behind.
-type replica struct {
-	*Process
-	port *port
-}
-
-// StartReplica starts a replica, in place of any earlier one. It has the node's
-// data as of this call, and misses every later write.
-func (n *Node) StartReplica() error {
-	if !n.opts.Real {
-		return ErrNeedsReal
-	}
-	if n.opts.NoProxy {
-		return ErrNeedsProxy
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if _, err := n.do("PING"); err != nil {
-		return err
-	}
-	n.dropReplica()
-	p, err := n.reservePort()
-	if err != nil {
-		return err
-	}
-	proc, err := n.startReal(p, nil)
-	if err != nil {
-		return err
-	}
-	n.replica = &replica{proc, p}
-	if err := n.copyToReplica(); err != nil {
-		n.dropReplica()
-		return fmt.Errorf("start a replica: %w", err)
-	}
-	return nil
-}
-
-func (n *Node) copyToReplica() error {
-	r := n.replica
-	if _, err := command(r.port, "REPLICAOF", "127.0.0.1", n.port.number()); err != nil {
-		return err
-	}
-	err := await(r.Process, func() error {
-		info, err := redis.String(command(r.port, "INFO", "replication"))
-		if err == nil && !strings.Contains(info, "master_link_status:up") {
-			return errors.New("it never caught up")
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	// Following a port where nobody listens keeps it a replica, and behind.
-	silent, err := n.reservePort()
-	if err == nil {
-		_, err = command(r.port, "REPLICAOF", "127.0.0.1", silent.number())
-	}
-	return err
-}
-
-func (n *Node) dropReplica() {
-	if n.replica != nil {
-		n.replica.Kill()
-		n.replica = nil
-	}
-}
-
-// Promote crashes the node and puts the replica of StartReplica behind its
-// address, as a managed failover does. The uptime is the replica's.
-func (n *Node) Promote() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	r := n.replica
-	if r == nil {
-		return errors.New("the node has no replica")
-	}
-	if _, err := command(r.port, "REPLICAOF", "NO", "ONE"); err != nil {
-		return err
-	}
-	n.stop()
-	n.port, n.replica = r.port, nil
-	return n.serve(r.Process)
 }
 
 // Evict makes the server evict every key that its policy allows, as a burst of
