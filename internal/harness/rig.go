@@ -69,6 +69,13 @@ func (r *Rig) open(config redlock.Config, newClient func(redlock.Config) (*redlo
 	return client
 }
 
+// bootstrap declares that the nodes are new, and closes the client.
+func (r *Rig) bootstrap(client *redlock.Client) {
+	r.T.Helper()
+	Must(r.T, client.Bootstrap(Bounded(r.T)))
+	Must(r.T, client.Close())
+}
+
 // All returns the numbers of the nodes.
 func (r *Rig) All() []int {
 	nodes := make([]int, len(r.nodes.Addrs()))

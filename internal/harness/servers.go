@@ -35,9 +35,7 @@ func Start(t *testing.T, nodes int, options cluster.Options) *Servers {
 	t.Helper()
 	s := StartGuarded(t, nodes, options)
 	if options.Real {
-		client := s.Client(redlock.Config{})
-		Must(t, client.Bootstrap(Bounded(t)))
-		Must(t, client.Close())
+		s.bootstrap(s.Client(redlock.Config{}))
 	}
 	return s
 }

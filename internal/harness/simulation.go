@@ -5,9 +5,7 @@
 package harness
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -15,124 +13,98 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
-	"github.com/gomodule/redigo/redis"
-
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/sim"
 )
 
-// A Simulation is three nodes in a synctest bubble.
+// A Simulation is three nodes in a synctest bubble, which have long been running.
 type Simulation struct {
 	Rig
-	world simulatedNodes
+	*sim.World
 }
 
-type simulatedNodes []*miniredis.Miniredis
+type worldBackend struct{ *sim.World }
 
-func (w simulatedNodes) Addrs() (addrs []string) {
-	for i := range w {
-		addrs = append(addrs, fmt.Sprintf("node%d:6379", i))
-	}
-	return addrs
-}
-
-func (w simulatedNodes) do(node int, command string, args ...any) (any, error) {
-	conn, err := w[node].Dial()
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	return redis.NewConn(conn, 0, 0).Do(command, args...)
+func (w worldBackend) do(node int, command string, args ...any) (any, error) {
+	return w.Node(node).Do(command, args...)
 }
 
 // Simulate runs test beside other tests. It fails if a goroutine is left.
 func Simulate(t *testing.T, test func(*testing.T, *Simulation)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		var world simulatedNodes
-		for range 3 {
-			node := miniredis.NewMiniRedis()
-			node.ClockTTL(true)
-			t.Cleanup(node.Close)
-			world = append(world, node)
-		}
-		test(t, &Simulation{Rig{t, world}, world})
+		world := sim.New(3, sim.Options{Uptime: 2 * redlock.MaxTTL})
+		t.Cleanup(world.Close)
+		s := &Simulation{Rig{t, worldBackend{world}}, world}
+		s.bootstrap(s.Connect(redlock.Config{}).Client)
+		test(t, s)
 	})
 }
 
-// A SimulatedClient has network faults of its own.
+// A SimulatedClient has a machine of its own, with its clocks and links.
 type SimulatedClient struct {
 	*redlock.Client
-	cutOff [3]atomic.Bool  // What it sends to that node is lost.
-	lag    [3]atomic.Int64 // How long each read from that node takes.
-	deaf   atomic.Bool     // What is published to it is lost.
-	writes atomic.Int64
+	Machine *sim.Machine
+	cutOff  [3]atomic.Bool
+	writes  atomic.Int64
 }
 
 // Connect returns a client that has reached every node.
 func (s *Simulation) Connect(config redlock.Config) *SimulatedClient {
 	s.T.Helper()
-	c := new(SimulatedClient)
-	config.Dial = func(_ context.Context, _, addr string) (net.Conn, error) {
-		i := slices.Index(s.world.Addrs(), addr)
-		conn, err := s.world[i].Dial()
-		return &simulatedConn{Conn: conn, client: c, node: i}, err
+	c := &SimulatedClient{Machine: s.NewMachine()}
+	config.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := c.Machine.Dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return countingConn{conn, &c.writes}, nil
 	}
-	c.Client = s.open(config, redlock.New)
+	c.Client = s.open(config, c.Machine.NewClient)
 	synctest.Wait()
 	return c
 }
 
-// DropMessages loses all that is published to the client.
-func (c *SimulatedClient) DropMessages() { c.deaf.Store(true) }
-
-// Writes counts the client's writes to all nodes.
-func (c *SimulatedClient) Writes() int64 { return c.writes.Load() }
-
-// Cut makes those nodes silent, and the others reachable.
+// Cut loses what the client sends to those nodes, and makes the others reachable.
 func (c *SimulatedClient) Cut(nodes ...int) {
 	synctest.Wait()
-	for i := range c.cutOff {
-		c.cutOff[i].Store(slices.Contains(nodes, i))
+	for i, link := range c.Machine.Links() {
+		switch cut := slices.Contains(nodes, i); {
+		case c.cutOff[i].Swap(cut) == cut:
+		case cut:
+			link.DelayRequests(Endless)
+		default:
+			link.ResetConnections()
+			link.DelayRequests(0)
+		}
 	}
 }
 
 // Slow delays what those nodes send.
 func (c *SimulatedClient) Slow(lag time.Duration, nodes ...int) {
 	for _, i := range nodes {
-		c.lag[i].Store(int64(lag))
+		c.Machine.Links()[i].DelayReplies(lag)
 	}
 }
 
-type simulatedConn struct {
+// DropMessages loses all that is published to the client.
+func (c *SimulatedClient) DropMessages() {
+	for _, link := range c.Machine.Links() {
+		link.DropMessages()
+	}
+}
+
+// Writes counts the client's writes to all nodes.
+func (c *SimulatedClient) Writes() int64 { return c.writes.Load() }
+
+type countingConn struct {
 	net.Conn
-	client *SimulatedClient
-	node   int
-	gap    atomic.Bool // Part of the stream was lost, so the rest must not arrive.
+	writes *atomic.Int64
 }
 
-func (c *simulatedConn) Write(p []byte) (int, error) {
-	c.client.writes.Add(1)
-	if c.client.cutOff[c.node].Load() {
-		c.gap.Store(true)
-		return len(p), nil
-	}
-	if c.gap.Load() {
-		c.Close()
-	}
+func (c countingConn) Write(p []byte) (int, error) {
+	c.writes.Add(1)
 	return c.Conn.Write(p)
-}
-
-func (c *simulatedConn) Read(p []byte) (int, error) {
-	for {
-		n, err := c.Conn.Read(p)
-		if err == nil {
-			time.Sleep(time.Duration(c.client.lag[c.node].Load()))
-		}
-		if !c.client.deaf.Load() || !bytes.HasPrefix(p[:n], []byte("*3\r\n$7\r\nmessage\r\n")) {
-			return n, err
-		}
-	}
 }
 
 // Pass lets that much time go by, and everything that is then due happen.
@@ -159,8 +131,8 @@ func (s *Simulation) WantKey(least, most time.Duration) {
 	s.T.Helper()
 	const key = "job"
 	synctest.Wait()
-	for i, node := range s.world {
-		if life := node.TTL(key); life < least || life > most || s.Has(i, key) != (most > 0) {
+	for _, i := range s.All() {
+		if life := max(time.Duration(s.Number(i, "PTTL", key))*time.Millisecond, 0); life < least || life > most || s.Has(i, key) != (most > 0) {
 			s.T.Fatalf("node %d keeps the key for %v (present: %t), want %v to %v", i, life, s.Has(i, key), least, most)
 		}
 	}
