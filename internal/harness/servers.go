@@ -16,6 +16,12 @@ import (
 // RealNodes asks Start for server processes.
 var RealNodes = cluster.Options{Real: true}
 
+// OldNodes asks for server processes that seem to have run for a day, and whose
+// clocks can be stepped.
+func OldNodes(args ...string) cluster.Options {
+	return cluster.Options{Real: true, Args: args, OwnClocks: true, Uptime: 24 * time.Hour}
+}
+
 // Servers is a cluster that is closed with the test.
 type Servers struct {
 	Rig
@@ -52,6 +58,9 @@ func StartGuarded(t *testing.T, nodes int, options cluster.Options) *Servers {
 	t.Helper()
 	if _, err := cluster.ServerBinary(); options.Real && err != nil {
 		SkipOutsideCI(t, err)
+	}
+	if options.OwnClocks && cluster.CheckClocks() != nil {
+		SkipOutsideCI(t, cluster.CheckClocks())
 	}
 	c, err := cluster.Start(nodes, options)
 	Must(t, err)

@@ -1,0 +1,152 @@
+package test
+
+// Clients of the first release, built from the repository's history and run as
+// processes.
+
+import (
+	"archive/zip"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/redlock/redlock/internal/cluster"
+	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/test/driver"
+)
+
+const releasedCommit = "a996818"
+
+// buildReleased returns driver/serve, compiled against releasedCommit.
+func buildReleased(t *testing.T) (program string) {
+	t.Helper()
+	archive, err := exec.Command("git", "-C", "..", "archive", "--format=zip", releasedCommit).Output()
+	if err != nil {
+		SkipOutsideCI(t, fmt.Errorf("this needs git, and commit %s in the history: %w", releasedCommit, err))
+	}
+	source, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
+	Must(t, err)
+	dir := t.TempDir()
+	Must(t, os.CopyFS(dir, source))
+	Must(t, os.CopyFS(filepath.Join(dir, "test", "driver"), os.DirFS("driver")))
+
+	program = filepath.Join(dir, "serve.exe") // Windows needs the ending, and no other system minds.
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", program, "./test/driver/serve")
+	build.Dir = dir
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building commit %s: %v\n%s", releasedCommit, err, output)
+	}
+	return program
+}
+
+// A party is a client of either version.
+type party struct {
+	t     *testing.T
+	links cluster.Links // Its own.
+	// start sends a request, and returns where its reply will come.
+	start func(driver.Request) <-chan driver.Reply
+}
+
+// A version connects a party. The settings need no Nodes.
+type version func(*Servers, driver.Settings) party
+
+// released is the version that program, from buildReleased, runs. Its process is killed with the test.
+func released(program string) version {
+	return func(s *Servers, settings driver.Settings) party {
+		t := s.T
+		t.Helper()
+		links, err := s.NewLinks()
+		Must(t, err)
+		settings.Nodes, settings.NodeTimeout = links.Addrs(), 2*Patience
+
+		cmd, p := exec.Command(program), new(pipe)
+		in, err := cmd.StdinPipe()
+		Must(t, err)
+		p.requests, cmd.Stdout, cmd.Stderr = json.NewEncoder(in), p, t.Output()
+		connected := p.expect()
+		process, err := cluster.StartProcess(cmd)
+		Must(t, err)
+		t.Cleanup(process.Kill)
+		Must(t, p.requests.Encode(settings))
+		if reply := Receive(t, connected); reply.Err != "" {
+			t.Logf("the released client has no quorum yet: %s", reply.Err)
+		}
+		return party{t, links, p.start}
+	}
+}
+
+// A pipe matches a process's replies to the requests.
+type pipe struct {
+	mu       sync.Mutex
+	requests *json.Encoder
+	replies  []chan driver.Reply // By ID.
+	unread   []byte
+}
+
+func (p *pipe) expect() chan driver.Reply {
+	p.replies = append(p.replies, make(chan driver.Reply, 1))
+	return p.replies[len(p.replies)-1]
+}
+
+func (p *pipe) start(request driver.Request) <-chan driver.Reply {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	request.ID = len(p.replies)
+	reply := p.expect()
+	if err := p.requests.Encode(request); err != nil {
+		reply <- driver.Reply{Err: err.Error()}
+	}
+	return reply
+}
+
+// Write takes the process's output.
+func (p *pipe) Write(output []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unread = append(p.unread, output...)
+	for {
+		line, rest, whole := bytes.Cut(p.unread, []byte("\n"))
+		if !whole {
+			return len(output), nil
+		}
+		var reply driver.Reply
+		if err := json.Unmarshal(line, &reply); err != nil {
+			return 0, err
+		}
+		p.unread = rest
+		p.replies[reply.ID] <- reply
+	}
+}
+
+// succeeded waits for a reply that must have no error.
+func succeeded(t *testing.T, call <-chan driver.Reply) driver.Reply {
+	t.Helper()
+	reply := Receive(t, call)
+	if reply.Err != "" {
+		t.Fatal(reply.Err)
+	}
+	return reply
+}
+
+func (p party) must(request driver.Request) driver.Reply {
+	p.t.Helper()
+	return succeeded(p.t, p.start(request))
+}
+
+func (p party) lock(lock driver.Lock) driver.Reply {
+	p.t.Helper()
+	return p.must(driver.Request{Op: driver.Wait, Lock: lock})
+}
+
+// wantErr checks that a request fails with the text of target.
+func (p party) wantErr(request driver.Request, target error) {
+	p.t.Helper()
+	if reply := Receive(p.t, p.start(request)); !strings.Contains(reply.Err, target.Error()) {
+		p.t.Fatalf("%+v gave %+v, want the error %q", request, reply, target)
+	}
+}
