@@ -33,10 +33,12 @@ func main() {
 }
 
 type checker struct {
-	out      io.Writer
-	seeds    []uint64
-	duration time.Duration
-	parallel int
+	out       io.Writer
+	seeds     []uint64
+	duration  time.Duration
+	limit     time.Duration
+	parallel  int
+	simulated bool
 }
 
 func newCommand() *cobra.Command {
@@ -45,15 +47,15 @@ func newCommand() *cobra.Command {
 	var broken bool
 	cmd := &cobra.Command{
 		Use:          "faultcheck",
-		Short:        "Run lock clients on real servers under seeded faults, and judge what happened",
+		Short:        "Run lock clients on real or simulated servers under seeded faults, and judge what happened",
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if c.seeds, err = parseSeeds(seeds); err != nil {
 				return err
 			}
-			if c.duration <= 0 || c.parallel < 1 {
-				return errors.New("--duration and --parallel must be above zero")
+			if c.duration <= 0 || c.limit < 0 || c.parallel < 1 {
+				return errors.New("--duration, --limit and --parallel must be above zero")
 			}
 			if c.out = cmd.OutOrStdout(); broken {
 				return c.checkVariants(cmd.Context())
@@ -63,6 +65,8 @@ func newCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&seeds, "seeds", "1-9", "one run for each, such as 7 or 1-20,42")
 	cmd.Flags().DurationVar(&c.duration, "duration", 10*time.Second, "how long each run has faults")
+	cmd.Flags().DurationVar(&c.limit, "limit", 0, "real time to share among the runs, which end early to fit; with --broken, for each variant")
+	cmd.Flags().BoolVar(&c.simulated, "sim", false, "run in the simulator, on fake time")
 	cmd.Flags().IntVar(&c.parallel, "parallel", 1, "runs at a time")
 	cmd.Flags().BoolVar(&broken, "broken", false, "check the checker: run each broken variant until it is caught")
 	return cmd
@@ -100,12 +104,19 @@ func (c *checker) runSeeds(ctx context.Context, client string, more func(faultch
 		seeds <- seed
 	}
 	close(seeds)
+	start := time.Now()
 	var mu sync.Mutex
 	var runners sync.WaitGroup
 	for range min(c.parallel, len(c.seeds)) {
 		runners.Go(func() {
 			for seed := range seeds {
-				result, err := faultcheck.Run(ctx, faultcheck.Options{Seed: seed, Duration: c.duration, Client: client})
+				limit, inTime := c.share(time.Since(start), 1+len(seeds))
+				if !inTime {
+					return
+				}
+				result, err := faultcheck.Run(ctx, faultcheck.Options{
+					Seed: seed, Duration: c.duration, Simulated: c.simulated, Client: client, Limit: limit,
+				})
 				mu.Lock()
 				if err == nil && ctx.Err() == nil && !more(result) {
 					err = errEnough
@@ -125,6 +136,16 @@ func (c *checker) runSeeds(ctx context.Context, client string, more func(faultch
 	return nil
 }
 
+// share returns the limit of the next of so many runs, or false if no time is left.
+func (c *checker) share(spent time.Duration, runs int) (limit time.Duration, inTime bool) {
+	if c.limit == 0 {
+		return 0, true
+	}
+	turns := (runs + c.parallel - 1) / c.parallel
+	limit = (c.limit - spent) / time.Duration(turns)
+	return limit, limit > 0
+}
+
 func (c *checker) checkLibrary(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -132,6 +153,7 @@ func (c *checker) checkLibrary(ctx context.Context) error {
 	}
 	var results []faultcheck.Result
 	var failed []uint64
+	start := time.Now()
 	err = c.runSeeds(ctx, self, func(r faultcheck.Result) bool {
 		fmt.Fprintln(c.out, r)
 		if results = append(results, r); len(r.Violations) > 0 {
@@ -140,7 +162,9 @@ func (c *checker) checkLibrary(ctx context.Context) error {
 		return true
 	})
 	if len(results) > 0 {
-		fmt.Fprintf(c.out, "\n%v\n%d of %d runs of %v passed\n", faultcheck.Sum(results), len(results)-len(failed), len(results), c.duration)
+		sum := faultcheck.Sum(results)
+		fmt.Fprintf(c.out, "\n%v\n%d of %d runs passed, covering %v in %v\n",
+			sum, len(results)-len(failed), len(results), sum.Time.Round(time.Second), time.Since(start).Round(time.Second))
 	}
 	if len(failed) > 0 {
 		err = errors.Join(err, fmt.Errorf("promises were broken with seeds %v", failed))

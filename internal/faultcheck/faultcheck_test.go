@@ -13,10 +13,18 @@ import (
 	"github.com/redlock/redlock/internal/history"
 )
 
-// The fixed seeds have each size of cluster and each eviction policy.
-var fixedSeeds = []uint64{1, 2, 9}
+// The fixed runs have each size of cluster and each eviction policy.
+var (
+	realRuns      = fixedRuns(Options{Duration: 8 * time.Second}, 1, 2, 9)
+	simulatedRuns = fixedRuns(Options{Duration: 15 * time.Second, Simulated: true}, 1, 2, 9)
+)
 
-const fixedDuration = 8 * time.Second
+func fixedRuns(opts Options, seeds ...uint64) (runs []Options) {
+	for _, opts.Seed = range seeds {
+		runs = append(runs, opts)
+	}
+	return runs
+}
 
 func TestMain(m *testing.M) {
 	BeClient()
@@ -35,13 +43,24 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes half a minute")
 	}
-	self, err := os.Executable()
+	checkFixedRuns(t, self(t), realRuns)
+}
+
+func TestPromisesHoldInTheSimulator(t *testing.T) {
+	// The race detector makes Lua ten times slower, so this is built without it.
+	unchanged, err := Variant{}.Build(t.Context(), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
+	checkFixedRuns(t, unchanged, simulatedRuns, "pairs judged for order")
+}
+
+// checkFixedRuns fails on a violation, and if there was nothing to judge of some kind.
+func checkFixedRuns(t *testing.T, client string, runs []Options, events ...string) {
 	var results []Result
-	for _, seed := range fixedSeeds {
-		result, err := Run(t.Context(), Options{Seed: seed, Duration: fixedDuration, Client: self})
+	for _, opts := range runs {
+		opts.Client = client
+		result, err := Run(t.Context(), opts)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -56,27 +75,62 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Errorf("no %s lease was judged", kind)
 		}
 	}
-	for _, event := range []string{"writes accepted", "minimum holds", "resumed", "forced unlocks", "leaders sighted"} {
+	for _, event := range append(events, "writes accepted", "minimum holds", "resumed", "forced unlocks", "leaders sighted", "free by Inspect") {
 		if counts.Events[event] == 0 {
 			t.Errorf("%s: none was judged", event)
 		}
 	}
 }
 
-func TestFixedSeedsScheduleEveryFault(t *testing.T) {
-	var faults []fault
-	for _, seed := range fixedSeeds {
-		faults = append(faults, newPlan(seed, fixedDuration).faults...)
+func self(t *testing.T) string {
+	path, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, kind := range faultKinds {
-		if !slices.ContainsFunc(faults, func(f fault) bool { return f.kind == kind }) {
-			t.Errorf("%q is never scheduled", kind.name)
+	return path
+}
+
+// This one runs in the test binary, and so under the race detector if that is on.
+func TestLimitEndsASimulationEarly(t *testing.T) {
+	result, err := Run(t.Context(), Options{Seed: 2, Duration: time.Hour, Limit: 3 * time.Second, Simulated: true, Client: self(t)})
+	if covered := result.Counts.Time; err != nil || covered == 0 || covered >= time.Hour || len(result.Violations) > 0 {
+		t.Error(result, err)
+	}
+}
+
+func TestFixedSeedsScheduleEveryFault(t *testing.T) {
+	for _, runs := range [][]Options{realRuns, simulatedRuns} {
+		var faults []fault
+		for _, opts := range runs {
+			faults = append(faults, newPlan(opts).faults...)
+		}
+		for _, kind := range faultKinds {
+			possible := runs[0].Simulated || !kind.simulated
+			if slices.ContainsFunc(faults, func(f fault) bool { return f.kind == kind }) != possible {
+				t.Errorf("%q is scheduled: %t, with Simulated: %t", kind.name, !possible, runs[0].Simulated)
+			}
+		}
+	}
+}
+
+func TestLongSimulationsHaveCalmsThatOweProgress(t *testing.T) {
+	opts := Options{Seed: 1, Duration: 5 * calmEvery, Simulated: true}
+	faults := newPlan(opts).faults
+	h := history.History{Calm: calms(faults, opts.Duration), Patience: patience}
+	if len(h.LongCalms()) < 3 {
+		t.Errorf("got %v", h.Calm)
+	}
+	for _, calm := range h.Calm {
+		if i := slices.IndexFunc(faults, func(f fault) bool { return f.at < calm.To && f.end()+settling > calm.From }); i >= 0 {
+			t.Errorf("%v disturbs %v", faults[i], calm)
 		}
 	}
 }
 
 func TestSeedFixesTheSchedule(t *testing.T) {
-	schedule := func(seed uint64) string { return fmt.Sprint(newPlan(seed, time.Minute).faults) }
+	schedule := func(seed uint64) string {
+		return fmt.Sprint(newPlan(Options{Seed: seed, Duration: time.Minute}).faults)
+	}
 	if first := schedule(1); first != schedule(1) || first == schedule(10) {
 		t.Error("the schedule must depend on the seed, and on nothing else")
 	}

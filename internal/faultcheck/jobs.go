@@ -5,7 +5,9 @@ package faultcheck
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -38,6 +40,8 @@ var jobs = []struct {
 	{lockSet, 50 * ms},
 	{lead, 50 * ms},
 	{askWhoLeads, 100 * ms},
+	{inspect, 100 * ms},
+	{list, 1000 * ms},
 	{runCron, 80 * ms},
 	{startRelay, 100 * ms},
 	{resumeRelay, 60 * ms},
@@ -49,11 +53,11 @@ func on(kind history.Kind, names ...string) history.Lease {
 }
 
 // either mostly waits, and sometimes only tries.
-func (w *worker) either(lock, try lockCall) lockCall {
+func (w *worker) either(lock, try lockFunc) lockCall {
 	if w.oneIn(4) {
-		return try
+		return trying(try)
 	}
-	return lock
+	return waiting(lock)
 }
 
 // work is mostly brief, and now and then long enough to need renewal.
@@ -89,13 +93,13 @@ func contend(w *worker) { w.useMutex("hot", w.upTo(3*ms)) }
 // that whichever client a fault hits has a lease to lose.
 func stayHome(w *worker) {
 	name := homeNames[w.Client]
-	w.use(on(history.Mutex, name), w.locks.Mutex(name, redlock.WithTTL(guard)).Lock, w.upTo(4*guard))
+	w.use(on(history.Mutex, name), waiting(w.locks.Mutex(name, redlock.WithTTL(guard)).Lock), w.upTo(4*guard))
 }
 
 // visit tries the clients' own names, to be there the moment that one frees.
 func visit(w *worker) {
 	name := homeNames[w.IntN(clients)]
-	w.use(on(history.Mutex, name), w.locks.Mutex(name).TryLock, w.upTo(10*ms))
+	w.use(on(history.Mutex, name), trying(w.locks.Mutex(name).TryLock), w.upTo(10*ms))
 }
 
 func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithTTL(2*guard)) }
@@ -110,11 +114,11 @@ func overstay(w *worker) {
 	}
 	if w.oneIn(3) {
 		h.watch(w.upTo(fixed))
-		succeeded(h.lease.Extend(context.Background(), fixed))
+		w.succeeded(h.lease.Extend(context.Background(), fixed))
 	}
 	h.update(w.upTo(3 * fixed))
 	if h.lease.Err() != nil {
-		time.Sleep(w.upTo(fixed))
+		w.sleep(w.upTo(fixed))
 	}
 	h.unlock()
 }
@@ -123,7 +127,7 @@ func overstay(w *worker) {
 // where any error in the reckoning of validity shows.
 func letExpire(w *worker) {
 	const fixed = 150 * ms
-	if h := w.take(on(history.Mutex, "brief"), 0, w.locks.Mutex("brief", redlock.WithFixedTTL(fixed)).TryLock); h != nil {
+	if h := w.take(on(history.Mutex, "brief"), 0, trying(w.locks.Mutex("brief", redlock.WithFixedTTL(fixed)).TryLock)); h != nil {
 		h.update(2 * fixed)
 		h.report()
 	}
@@ -162,16 +166,46 @@ func lockSet(w *worker) {
 func lead(w *worker) {
 	record := on(history.Leader, "leader")
 	record.ID = w.newID()
-	w.use(record, func(ctx context.Context) (*redlock.Lease, error) {
+	w.use(record, waiting(func(ctx context.Context) (*redlock.Lease, error) {
 		return w.locks.Election("leader").Campaign(ctx, record.ID)
-	}, w.upTo(ttl/2))
+	}), w.upTo(ttl/2))
 }
 
 func askWhoLeads(w *worker) {
 	began := w.Clock.now()
-	if leader, err := w.locks.Election("leader").Leader(context.Background()); succeeded(err) {
+	leader, err := w.locks.Election("leader").Leader(context.Background())
+	if w.succeeded(err) {
 		sighting := history.Sighting{Name: "leader", Began: began, Ended: w.Clock.now(), Value: leader.Value}
-		insist(w.ledger.Call("Ledger.Sighting", sighting, new(None)))
+		w.insist(w.ledger.Sighting(sighting, new(None)))
+	} else if errors.Is(err, redlock.ErrNoLeader) {
+		w.reportFree("Leader", began, "leader")
+	}
+}
+
+func inspect(w *worker) {
+	name, began := names[w.IntN(len(names))], w.Clock.now()
+	if status, err := w.locks.Inspect(context.Background(), name); w.succeeded(err) && !status.Held {
+		w.reportFree("Inspect", began, name)
+	}
+}
+
+// list looks for the clients' own names, which are nearly always held.
+func list(w *worker) {
+	free, began := slices.Clone(homeNames[:]), w.Clock.now()
+	for status, err := range w.locks.List(context.Background(), strings.TrimSuffix(homeNames[0], "0")) {
+		if !w.succeeded(err) {
+			return
+		}
+		free = slices.DeleteFunc(free, func(name string) bool { return name == status.Name })
+	}
+	w.awake()
+	w.reportFree("List", began, free...)
+}
+
+func (w *worker) reportFree(call string, began time.Duration, names ...string) {
+	ended := w.Clock.now()
+	for _, name := range names {
+		w.insist(w.ledger.Vacancy(history.Vacancy{Name: name, Call: call, Began: began, Ended: ended}, new(None)))
 	}
 }
 
@@ -179,7 +213,7 @@ func askWhoLeads(w *worker) {
 func runCron(w *worker) {
 	const hold = 300 * ms
 	m := w.locks.Mutex("cron", redlock.WithTTL(2*hold/3), redlock.WithMinHold(hold))
-	if h := w.take(on(history.Mutex, "cron"), hold, m.TryLock); h != nil {
+	if h := w.take(on(history.Mutex, "cron"), hold, trying(m.TryLock)); h != nil {
 		h.update(w.work(2 * hold))
 		h.unlock()
 	}
@@ -198,12 +232,14 @@ func (w *worker) relay(record history.Lease, call lockCall) {
 	}
 }
 
-func startRelay(w *worker) { w.relay(on(history.Mutex, "relay"), w.locks.Mutex("relay").Lock) }
+func startRelay(w *worker) {
+	w.relay(on(history.Mutex, "relay"), waiting(w.locks.Mutex("relay").Lock))
+}
 
 // resumeRelay races the other clients for the newest handle, or replays an older one.
 func resumeRelay(w *worker) {
 	var handles []Handle
-	insist(w.ledger.Call("Ledger.Offers", None{}, &handles))
+	w.insist(w.ledger.Offers(None{}, &handles))
 	if len(handles) == 0 {
 		return
 	}
@@ -213,19 +249,19 @@ func resumeRelay(w *worker) {
 	}
 	record := on(history.Mutex, "relay")
 	record.Resumes = handle.Lease
-	w.relay(record, func(ctx context.Context) (*redlock.Lease, error) {
+	w.relay(record, trying(func(ctx context.Context) (*redlock.Lease, error) {
 		return w.locks.Mutex("relay").Resume(ctx, handle.Text)
-	})
+	}))
 }
 
 // revoke forces any name open, and is reported first: it excuses broken promises.
 func revoke(w *worker) {
 	report := RevocationReport{ID: w.newID(), Process: w.Process}
 	report.Name, report.Began = names[w.IntN(len(names))], w.Clock.now()
-	insist(w.ledger.Call("Ledger.Revocation", report, new(None)))
+	w.insist(w.ledger.Revocation(report, new(None)))
 	ctx, cancel := context.WithTimeout(context.Background(), w.upTo(2*guard))
 	defer cancel()
-	report.Succeeded = succeeded(w.locks.ForceUnlock(ctx, report.Name))
+	report.Succeeded = w.succeeded(w.locks.ForceUnlock(ctx, report.Name))
 	report.Ended = w.Clock.now()
-	insist(w.ledger.Call("Ledger.Revocation", report, new(None)))
+	w.insist(w.ledger.Revocation(report, new(None)))
 }

@@ -1,5 +1,5 @@
 // What clients tell the checker, and the store that their locks protect. Both
-// are reached by RPC, past every fault. A client waits for each report to be
+// are reached past every fault. A client waits for each report to be
 // taken, so killing it loses nothing that it went on to act upon.
 
 package faultcheck
@@ -7,8 +7,6 @@ package faultcheck
 import (
 	"cmp"
 	"maps"
-	"net"
-	"net/rpc"
 	"slices"
 	"sync"
 	"time"
@@ -16,16 +14,26 @@ import (
 	"github.com/redlock/redlock/internal/history"
 )
 
-// A Ledger records a run. Its exported methods are those that clients call.
+// A recorder is the Ledger as clients see it, in the form that net/rpc needs.
+type recorder interface {
+	Lease(history.Lease, *None) error
+	Revocation(RevocationReport, *None) error
+	Sighting(history.Sighting, *None) error
+	Vacancy(history.Vacancy, *None) error
+	Access(Access, *int) error
+	Offer(Handle, *None) error
+	Offers(None, *[]Handle) error
+}
+
+// A Ledger records a run.
 type Ledger struct {
-	clock    clock
-	listener net.Listener
-	serving  sync.WaitGroup
+	clock clock
 
 	mu          sync.Mutex
 	leases      map[string]history.Lease
 	revocations map[string]RevocationReport
 	sightings   []history.Sighting
+	vacancies   []history.Vacancy
 	writes      []history.Write
 	registers   map[string]register
 	refused     int
@@ -43,38 +51,14 @@ type register struct {
 // None is the argument or reply of a call that needs none.
 type None struct{}
 
-func openLedger() (*Ledger, error) {
-	l := &Ledger{
+func newLedger() *Ledger {
+	return &Ledger{
 		clock:       clock(time.Now().UnixNano()),
 		leases:      map[string]history.Lease{},
 		revocations: map[string]RevocationReport{},
 		died:        map[string]time.Duration{},
 		registers:   map[string]register{},
 	}
-	server := rpc.NewServer()
-	err := server.Register(l)
-	if err == nil {
-		l.listener, err = net.Listen("tcp", "127.0.0.1:0")
-	}
-	if err != nil {
-		return nil, err
-	}
-	l.serving.Go(func() {
-		for {
-			conn, err := l.listener.Accept()
-			if err != nil {
-				return
-			}
-			l.serving.Go(func() { server.ServeConn(conn) })
-		}
-	})
-	return l, nil
-}
-
-// close waits for the clients' connections, so they must have been killed.
-func (l *Ledger) close() {
-	l.listener.Close()
-	l.serving.Wait()
 }
 
 // Lease records a lease, in place of any earlier report of it.
@@ -105,6 +89,14 @@ func (l *Ledger) Sighting(s history.Sighting, _ *None) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sightings = append(l.sightings, s)
+	return nil
+}
+
+// Vacancy records that a client was told that a lock is free.
+func (l *Ledger) Vacancy(v history.Vacancy, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.vacancies = append(l.vacancies, v)
 	return nil
 }
 
@@ -189,6 +181,7 @@ func (l *Ledger) history() history.History {
 		Leases:      slices.Collect(maps.Values(l.leases)),
 		Revocations: revocations,
 		Sightings:   slices.Clone(l.sightings),
+		Vacancies:   slices.Clone(l.vacancies),
 		Writes:      slices.Clone(l.writes),
 		Healed:      l.healed,
 		Names:       names,

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/redlock/redlock/internal/history"
 )
 
 type plan struct {
@@ -26,7 +28,7 @@ type fault struct {
 }
 
 func (f fault) String() string {
-	text := fmt.Sprintf("%.3fs to %.3fs: %s", f.at.Seconds(), (f.at + f.lasts).Seconds(), f.kind.name)
+	text := fmt.Sprintf("%.3fs to %.3fs: %s", f.at.Seconds(), f.end().Seconds(), f.kind.name)
 	if f.kind.target != onClient {
 		text += fmt.Sprint(", nodes ", f.nodes)
 	}
@@ -41,41 +43,77 @@ func (f fault) String() string {
 
 // newPlan varies the cluster so that any nine seeds in a row pair every size
 // with every policy.
-func newPlan(seed uint64, duration time.Duration) plan {
+func newPlan(opts Options) plan {
+	seed := opts.Seed
 	p := plan{
 		nodes:  []int{4, 5, 3}[seed%3],
 		policy: []string{"noeviction", "volatile-lru", "allkeys-lru"}[(seed%3+seed/3)%3],
 	}
 	d := dealer{dice: dice{rand.New(rand.NewPCG(seed, 0))}, nodes: p.nodes}
 	for _, kind := range faultKinds {
-		if kind != evict || p.policy != "noeviction" {
+		if (kind != evict || p.policy != "noeviction") && (opts.Simulated || !kind.simulated) {
 			d.deck = append(d.deck, slices.Repeat([]*faultKind{kind}, kind.weight)...)
 		}
 	}
-	// Faults come in bursts, most of them after a calm. Without one, few leases
+	// Faults come in bursts, most of them after a lull. Without one, few leases
 	// would be held when a fault strikes, and there would be nothing to break.
-	for at := calm; at < duration; {
+	at, nextCalm := lull, opts.Duration
+	if opts.Simulated {
+		at, nextCalm = firstCalm, calmEvery
+	}
+	for at < opts.Duration {
 		over := at
 		for range 2 + d.IntN(5) {
-			f := d.deal(at + d.upTo(calm))
+			f := d.deal(at + d.upTo(lull))
 			p.faults = append(p.faults, f)
 			over = max(over, f.at+min(f.lasts, guard))
 			if f.kind.forgets && 2*len(f.nodes) >= p.nodes {
-				over = max(over, f.at+f.lasts+guard/2)
+				over = max(over, f.end()+guard/2)
 			}
 		}
 		if d.oneIn(3) {
 			at += d.upTo(over - at)
 		} else {
-			at = over + d.upTo(calm)
+			at = over + d.upTo(lull)
+		}
+		if at >= nextCalm {
+			at = slices.MaxFunc(p.faults, byEnd).end() + guard + settling + patience // Some faults overrun by a guard.
+			nextCalm = at + calmEvery
 		}
 	}
 	slices.SortStableFunc(p.faults, byStart)
 	return p
 }
 
-// calm is time enough for every lock to find a holder.
-const calm = 300 * ms
+const (
+	// lull is time enough for every lock to find a holder.
+	lull = 300 * ms
+
+	// A simulated run also has calms, in which order and progress are judged. A real
+	// one has none: a busy machine can hold up a waiter at any time.
+	firstCalm = 2 * time.Second
+	calmEvery = time.Minute
+	// settling outlasts a guard, a reconnect, and the queue entry of a dead waiter.
+	settling = 3500 * ms
+	// patience outlasts the longest that a job holds a lock.
+	patience = 5 * guard
+)
+
+// calms returns the periods until end in which none of the faults had any effect left.
+func calms(faults []fault, end time.Duration) (periods []history.Period) {
+	from := lull
+	for _, f := range append(slices.SortedFunc(slices.Values(faults), byStart), fault{at: end}) {
+		if f.at > from {
+			periods = append(periods, history.Period{From: from, To: f.at})
+		}
+		from = max(from, f.end()+settling)
+	}
+	return periods
+}
+
+func (f fault) end() time.Duration { return f.at + f.lasts }
+
+func byEnd(a, b fault) int { return cmp.Compare(a.end(), b.end()) }
 
 func byStart(a, b fault) int { return cmp.Compare(a.at, b.at) }
 

@@ -1,63 +1,100 @@
-// The checker's side of a client: a process that it starts, pauses and kills.
+// The inside of a process that Run starts: one real client, or a whole simulation.
 
 package faultcheck
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/rpc"
 	"os"
 	"os/exec"
 	"sync"
-	"sync/atomic"
+	"time"
 
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/history"
 )
 
-type clientProcess struct {
-	run   *run
-	index int
-	links cluster.Links // Its own way to the nodes.
+// The variables that tell a process what to be.
+const (
+	clientEnv    = "REDLOCK_FAULTCHECK_CLIENT"
+	simulatorEnv = "REDLOCK_FAULTCHECK_SIMULATOR"
+)
 
-	busy   sync.Mutex // Held while it is being faulted. Guards the rest.
-	lives  int
-	proc   *cluster.Process
-	killed *atomic.Bool // Whether proc's exit is our doing.
-	reaped sync.WaitGroup
+// An assignment is all that a client process is told.
+type assignment struct {
+	life
+	Nodes  []string
+	Ledger string
 }
 
-func (c *clientProcess) start() error {
-	c.lives++
-	ledger, name := c.run.ledger, fmt.Sprintf("%d.%d", c.index, c.lives)
-	brief, err := json.Marshal(assignment{
-		Client: c.index, Process: name, Seed: c.run.Seed, Clock: ledger.clock,
-		Nodes: c.links.Addrs(), Ledger: ledger.listener.Addr().String(),
-	})
-	if err != nil {
-		return err
-	}
-	var output bytes.Buffer
-	cmd := exec.Command(c.run.Client)
-	cmd.Env = append(os.Environ(), assignmentEnv+"="+string(brief), "GORACE=halt_on_error=1")
-	cmd.Stdout, cmd.Stderr = &output, &output
-	proc, err := cluster.StartProcess(cmd)
-	if err != nil {
-		return err
-	}
-	killed := new(atomic.Bool)
-	c.proc, c.killed = proc, killed
-	c.reaped.Go(func() {
-		<-proc.Exited()
-		ledger.markDead(name)
-		if !killed.Load() {
-			c.run.fail(fmt.Errorf("client %s ended by itself (%v): %s", name, cmd.ProcessState, &output))
-		}
-	})
-	return nil
+func assign[T assignment | Options](cmd *exec.Cmd, variable string, task T) error {
+	text, err := json.Marshal(task)
+	cmd.Env = append(os.Environ(), variable+"="+string(text), "GORACE=halt_on_error=1")
+	return err
 }
 
-func (c *clientProcess) kill() {
-	c.killed.Store(true)
-	c.proc.Kill()
-	c.reaped.Wait()
+func assigned[T assignment | Options](variable string) (task T, ok bool) {
+	text, ok := os.LookupEnv(variable)
+	if ok {
+		exitOn(json.Unmarshal([]byte(text), &task))
+	}
+	return task, ok
+}
+
+// BeClient returns at once unless Run started this process. Then it does what Run
+// asked, and never returns.
+func BeClient() {
+	if opts, ok := assigned[Options](simulatorEnv); ok {
+		beSimulator(opts)
+	}
+	a, ok := assigned[assignment](clientEnv)
+	if !ok {
+		return
+	}
+	ledger, err := rpc.Dial("tcp", a.Ledger)
+	exitOn(err)
+	locks, err := redlock.New(clientConfig(a.Nodes))
+	exitOn(err)
+	var workers sync.WaitGroup
+	a.startWorkers(thisProcess{}, locks, remoteLedger{ledger}, &workers)
+	workers.Wait()
+}
+
+func exitOn(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+// thisProcess is a host that the operating system pauses and kills.
+type thisProcess struct{}
+
+func (thisProcess) awake()                             {}
+func (thisProcess) trueTime(until time.Time) time.Time { return until }
+func (thisProcess) crash(err error)                    { exitOn(err) }
+
+// remoteLedger is a recorder in another process.
+type remoteLedger struct{ *rpc.Client }
+
+func (r remoteLedger) Lease(l history.Lease, none *None) error {
+	return r.Call("Ledger.Lease", l, none)
+}
+func (r remoteLedger) Access(a Access, version *int) error {
+	return r.Call("Ledger.Access", a, version)
+}
+func (r remoteLedger) Offer(h Handle, none *None) error  { return r.Call("Ledger.Offer", h, none) }
+func (r remoteLedger) Offers(_ None, to *[]Handle) error { return r.Call("Ledger.Offers", None{}, to) }
+
+func (r remoteLedger) Revocation(report RevocationReport, none *None) error {
+	return r.Call("Ledger.Revocation", report, none)
+}
+
+func (r remoteLedger) Sighting(s history.Sighting, none *None) error {
+	return r.Call("Ledger.Sighting", s, none)
+}
+
+func (r remoteLedger) Vacancy(v history.Vacancy, none *None) error {
+	return r.Call("Ledger.Vacancy", v, none)
 }

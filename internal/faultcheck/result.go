@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redlock/redlock/internal/history"
 )
@@ -18,29 +19,31 @@ type Result struct {
 	Policy     string
 	Counts     Counts
 	Violations []history.Violation
-	faults     []fault
+	Suspects   []string // The faults just before the first violation.
 }
 
 // String is one line for a run that passed. For one that failed it adds the first
 // violations, and the faults that led up to the very first.
 func (r Result) String() string {
 	const shown = 3
-	text := fmt.Sprintf("seed %d (%d nodes, %s): %d leases, %d faults, %d violations",
-		r.Seed, r.Nodes, r.Policy, r.Counts.Leases.Total(), r.Counts.Faults.Total(), len(r.Violations))
+	text := fmt.Sprintf("seed %d (%d nodes, %s): %v, %d leases, %d faults, %d violations",
+		r.Seed, r.Nodes, r.Policy, r.Counts.Time.Round(time.Second), r.Counts.Leases.Total(), r.Counts.Faults.Total(), len(r.Violations))
 	if len(r.Violations) == 0 {
 		return text
 	}
 	for _, v := range r.Violations[:min(shown, len(r.Violations))] {
 		text += "\n  " + v.String()
 	}
-	text += "\n  faults just before the first:"
-	at := r.Violations[0].At
-	for _, f := range slices.SortedFunc(slices.Values(r.faults), byStart) {
-		if f.at <= at && f.at+f.lasts >= at-2*guard {
-			text += "\n    " + f.String()
+	return text + "\n  faults just before the first:\n    " + strings.Join(r.Suspects, "\n    ")
+}
+
+func suspects(faults []fault, at time.Duration) (lines []string) {
+	for _, f := range slices.SortedFunc(slices.Values(faults), byStart) {
+		if f.at <= at && f.end() >= at-2*guard {
+			lines = append(lines, f.String())
 		}
 	}
-	return text
+	return lines
 }
 
 // A Tally counts things by name.
@@ -64,20 +67,22 @@ func (t Tally) String() string {
 
 // Counts says how much a verdict rests on.
 type Counts struct {
-	Leases Tally // By kind.
-	Faults Tally // Those inflicted, not those skipped.
+	Time   time.Duration // On the run's own clock.
+	Leases Tally         // By kind.
+	Faults Tally         // Those inflicted, not those skipped.
 	Events Tally
 }
 
 // Sum adds up the counts of several runs.
 func Sum(results []Result) Counts {
-	sum := Counts{Tally{}, Tally{}, Tally{}}
+	sum := Counts{Leases: Tally{}, Faults: Tally{}, Events: Tally{}}
 	add := func(to, from Tally) {
 		for name, n := range from {
 			to[name] += n
 		}
 	}
 	for _, r := range results {
+		sum.Time += r.Counts.Time
 		add(sum.Leases, r.Counts.Leases)
 		add(sum.Faults, r.Counts.Faults)
 		add(sum.Events, r.Counts.Events)
@@ -90,7 +95,13 @@ func (c Counts) String() string {
 }
 
 func count(h history.History, faults []fault) Counts {
-	c := Counts{Tally{}, Tally{}, Tally{"writes accepted": len(h.Writes), "leaders sighted": len(h.Sightings)}}
+	c := Counts{Leases: Tally{}, Faults: Tally{}, Events: Tally{"writes accepted": len(h.Writes), "leaders sighted": len(h.Sightings)}}
+	if len(h.Calm) > 0 {
+		c.Events["pairs judged for order"], c.Events["calms judged for progress"] = h.OrderedPairs(), len(h.LongCalms())
+	}
+	for _, v := range h.Vacancies {
+		c.Events["free by "+v.Call]++
+	}
 	note := func(event string, happened bool) {
 		if happened {
 			c.Events[event]++

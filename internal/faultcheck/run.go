@@ -1,6 +1,7 @@
-// Package faultcheck tests the library's promises under faults. Client processes
-// use every kind of lock on real servers while a seeded schedule breaks the
-// servers, the network and the clients; package history then judges the record.
+// Package faultcheck tests the library's promises under faults. Clients use every
+// kind of lock while a seeded schedule breaks the servers, the network and the
+// clients; package history then judges the record. The same jobs and faults run
+// on real servers and processes, or in package sim on fake time.
 //
 // The seed fixes the cluster and the schedule. It cannot fix the interleaving,
 // so a failing seed may need a few tries to fail again.
@@ -12,10 +13,10 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
 	"github.com/redlock/redlock/internal/history"
 )
 
@@ -32,19 +33,26 @@ const (
 // Options describes one run.
 type Options struct {
 	Seed     uint64
-	Duration time.Duration // For how long faults are started.
-	// Client is the program that is run as each client. It must begin by calling BeClient.
+	Duration time.Duration // For how long faults are started, on the run's own clock.
+	// Limit, if set, is the real time after which no more faults are started.
+	Limit     time.Duration
+	Simulated bool
+	// Client is the program that is run as each client, or as the whole
+	// simulation. It must begin by calling BeClient.
 	Client string
 }
 
 // A run is the state that faults act on.
 type run struct {
 	Options
-	plan    plan
-	cluster *cluster.Cluster
-	busy    []sync.Mutex // By node; held while its process is being faulted.
-	clients []*clientProcess
-	ledger  *Ledger
+	plan     plan
+	nodes    []node
+	busy     []sync.Mutex // By node; held while its process is being faulted.
+	drifting sync.Mutex   // Held while clocks drift.
+	clients  []*client
+	ledger   *Ledger
+	ended    time.Duration // When the clients were stopped.
+	overdue  atomic.Bool   // Limit has passed.
 
 	mu      sync.Mutex
 	applied []fault
@@ -54,32 +62,42 @@ type run struct {
 // Run carries out one run and judges it. An error means that there is no verdict,
 // or that a client crashed; broken promises are in the Result.
 func Run(ctx context.Context, opts Options) (result Result, err error) {
-	r := &run{Options: opts, plan: newPlan(opts.Seed, opts.Duration)}
+	if opts.Simulated {
+		result, err = runSimulator(ctx, opts)
+	} else {
+		result, err = newRun(opts).on(ctx, new(realBackend))
+	}
+	if err != nil {
+		return Result{}, fmt.Errorf("seed %d: %w", opts.Seed, err)
+	}
+	return result, nil
+}
+
+// newRun starts the time limit, so it must be called outside any bubble.
+func newRun(opts Options) *run {
+	r := &run{Options: opts, plan: newPlan(opts)}
+	r.busy = make([]sync.Mutex, r.plan.nodes)
+	if opts.Limit > 0 {
+		time.AfterFunc(opts.Limit, func() { r.overdue.Store(true) })
+	}
+	return r
+}
+
+func (r *run) on(ctx context.Context, b backend) (result Result, err error) {
 	ctx, r.fail = context.WithCancelCause(ctx)
 	defer r.fail(nil)
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("seed %d: %w", opts.Seed, err)
-		}
-	}()
-
-	r.busy = make([]sync.Mutex, r.plan.nodes)
-	if r.cluster, err = cluster.Start(r.plan.nodes, cluster.Options{Real: true, Args: cluster.Evicting(r.plan.policy)}); err != nil {
+	defer func() { err = errors.Join(err, b.close()) }()
+	if r.nodes, err = b.startNodes(r); err != nil {
 		return Result{}, err
 	}
-	defer func() { err = errors.Join(err, r.cluster.Close()) }()
-	if err := r.bootstrap(ctx); err != nil {
+	if err := bootstrap(ctx, b); err != nil {
 		return Result{}, err
 	}
-	if r.ledger, err = openLedger(); err != nil {
+	r.ledger = newLedger()
+	if err := r.exercise(ctx, b); err != nil {
 		return Result{}, err
 	}
-	defer r.ledger.close()
-
-	if err := r.exercise(ctx); err != nil {
-		return Result{}, err
-	}
-	return r.result(r.ledger.history()), nil
+	return r.result(), nil
 }
 
 func clientConfig(nodes []string) redlock.Config {
@@ -89,10 +107,10 @@ func clientConfig(nodes []string) redlock.Config {
 	}
 }
 
-func (r *run) bootstrap(ctx context.Context) error {
-	config := clientConfig(r.cluster.Addrs())
+func bootstrap(ctx context.Context, b backend) error {
+	config := clientConfig(nil)
 	config.NodeTimeout = recovery
-	client, err := redlock.New(config)
+	client, err := b.connect(config)
 	if err != nil {
 		return err
 	}
@@ -101,14 +119,14 @@ func (r *run) bootstrap(ctx context.Context) error {
 }
 
 // exercise runs the clients through the schedule, and on until all are served again.
-func (r *run) exercise(ctx context.Context) error {
+func (r *run) exercise(ctx context.Context, b backend) error {
 	for i := range clients {
-		links, err := r.cluster.NewLinks()
-		if err != nil {
-			return err
+		c := &client{run: r, index: i}
+		var err error
+		if c.computer, c.links, err = b.newComputer(); err == nil {
+			err = c.beginLife()
 		}
-		c := &clientProcess{run: r, index: i, links: links}
-		if err := c.start(); err != nil {
+		if err != nil {
 			return err
 		}
 		defer c.kill()
@@ -118,7 +136,7 @@ func (r *run) exercise(ctx context.Context) error {
 	// Each fault undoes itself, so all is healed when the last one returns.
 	var faults sync.WaitGroup
 	for _, f := range r.plan.faults {
-		if !sleep(ctx, f.at-r.ledger.clock.now()) {
+		if r.overdue.Load() || !sleep(ctx, f.at-r.ledger.clock.now()) {
 			break
 		}
 		faults.Go(func() { r.apply(ctx, f) })
@@ -131,6 +149,7 @@ func (r *run) exercise(ctx context.Context) error {
 			break
 		}
 	}
+	r.ended = r.ledger.clock.now()
 	return context.Cause(ctx)
 }
 
@@ -149,12 +168,22 @@ func (r *run) apply(ctx context.Context, f fault) {
 	}
 }
 
-func (r *run) result(h history.History) Result {
-	result := Result{
-		Seed: r.Seed, Nodes: r.plan.nodes, Policy: r.plan.policy,
-		Violations: history.Judge(h), Counts: count(h, r.applied), faults: r.applied,
+func (r *run) result() Result {
+	h := r.ledger.history()
+	if r.Simulated {
+		h.Calm, h.Patience, h.HeadStart = calms(r.applied, r.ended), patience, headStart
 	}
+	for _, f := range r.applied {
+		if f.kind.forgets { // Reads trust nodes that forgot, until the holders' deadlines there are over.
+			h.Excuses = append(h.Excuses, history.Excuse{Invariant: history.TrueReads, Period: history.Period{From: f.at, To: f.end() + guard}})
+		}
+	}
+	result := Result{Seed: r.Seed, Nodes: r.plan.nodes, Policy: r.plan.policy, Violations: history.Judge(h), Counts: count(h, r.applied)}
+	result.Counts.Time = r.ended
 	result.Counts.Events["stale accesses refused"] = r.ledger.refusals()
+	if len(result.Violations) > 0 {
+		result.Suspects = suspects(r.applied, result.Violations[0].At)
+	}
 	return result
 }
 
@@ -167,8 +196,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// A clock is the start of a run in Unix nanoseconds. It reads the wall clock,
-// which the clients share with each other and with the servers' expiry.
+// A clock is the start of a run in Unix nanoseconds. It reads true time: the
+// wall clock that real processes share, or the fake time of a simulation.
 type clock int64
 
 func (c clock) at(t time.Time) time.Duration { return time.Duration(t.UnixNano() - int64(c)) }

@@ -17,12 +17,34 @@ type History struct {
 	Leases      []Lease
 	Revocations []Revocation
 	Sightings   []Sighting
+	Vacancies   []Vacancy
 	Writes      []Write // In the order in which the store accepted them.
 
 	// After Healed, each of Names and each of the clients 0 to Clients-1 is owed a lease.
 	Healed  time.Duration
 	Names   []string
 	Clients int
+
+	// Calm lists the periods, in order, in which no fault had any effect left.
+	// One that lasts Patience also owes each name and each client a lease.
+	Calm     []Period
+	Patience time.Duration
+	// HeadStart is how much earlier a waiter must ask, to be sure of going first
+	// in a calm. It covers the skew of clocks and the time to get in line.
+	HeadStart time.Duration
+
+	Excuses []Excuse
+}
+
+// A Period is the time from From to To, both included.
+type Period struct{ From, To time.Duration }
+
+func (p Period) has(t time.Duration) bool { return p.From <= t && t <= p.To }
+
+// An Excuse is a period in which an assumption behind an invariant was broken on purpose.
+type Excuse struct {
+	Invariant Invariant
+	Period
 }
 
 // Kind is a kind of lock.
@@ -47,6 +69,7 @@ type Lease struct {
 	Names   []string
 	Permits int // The size of a Permit's semaphore.
 	Fence   uint64
+	Waited  bool // Its call was one that waits in line.
 
 	Asked    time.Duration // Before the call.
 	Granted  time.Duration // After it returned.
@@ -87,6 +110,13 @@ type Sighting struct {
 	Value        string
 }
 
+// A Vacancy is a read that called a lock free.
+type Vacancy struct {
+	Name         string
+	Call         string // Such as "Inspect".
+	Began, Ended time.Duration
+}
+
 // A Write is an update that the store accepted. A name's version is the number
 // of writes to it so far.
 type Write struct {
@@ -110,6 +140,8 @@ const (
 	OneResume  Invariant = "a handle works once"
 	Revoked    Invariant = "a revoked lease is over when ForceUnlock returns"
 	OneLeader  Invariant = "Leader names no rival of a valid leader"
+	TrueReads  Invariant = "no read calls a held lock free"
+	Order      Invariant = "waiters are served in order of arrival"
 	Progress   Invariant = "locks are granted again after healing"
 )
 

@@ -1,5 +1,5 @@
 // The judge, and the invariants that compare single events. spans.go has those
-// that compare intervals.
+// that compare intervals, and service.go those on who is served and when.
 
 package history
 
@@ -14,16 +14,8 @@ import (
 
 // Judge returns every violation in h, earliest first.
 func Judge(h History) []Violation {
-	j := judge{History: h, byName: map[string][]*Lease{}, resumer: map[string]*Lease{}}
-	leases := make([]*Lease, len(h.Leases))
-	for i := range h.Leases {
-		leases[i] = &h.Leases[i]
-	}
-	slices.SortStableFunc(leases, func(a, b *Lease) int { return cmp.Compare(a.Granted, b.Granted) })
-	for _, l := range leases {
-		for _, name := range l.Names {
-			j.byName[name] = append(j.byName[name], l)
-		}
+	j := newJudge(h)
+	for _, l := range j.leases {
 		j.checkResume(l)
 	}
 	for _, name := range slices.Sorted(maps.Keys(j.byName)) {
@@ -31,23 +23,49 @@ func Judge(h History) []Violation {
 		j.checkFences(name)
 	}
 	j.checkRevocations()
-	j.checkSightings()
+	j.checkReads()
 	j.checkWrites()
-	for _, starved := range h.Starved() {
-		j.report(Progress, h.Healed, starved+" got no lease")
-	}
+	j.checkOrder()
+	j.checkProgress()
 	slices.SortStableFunc(j.found, func(a, b Violation) int { return cmp.Compare(a.At, b.At) })
 	return j.found
 }
 
 type judge struct {
 	History
-	byName  map[string][]*Lease // In order of Granted.
-	resumer map[string]*Lease   // By the ID of a detached lease, the first to take it up.
-	found   []Violation
+	leases      []*Lease                        // In order of Granted.
+	byName      map[string][]*Lease             // The same.
+	validity    map[string]timeline[*Lease]     // By name, from Granted to Seen.
+	revocations map[string]timeline[Revocation] // By name.
+	resumer     map[string]*Lease               // By the ID of a detached lease, the first to take it up.
+	found       []Violation
+}
+
+func newJudge(h History) *judge {
+	j := &judge{
+		History: h, byName: map[string][]*Lease{}, resumer: map[string]*Lease{},
+		validity: map[string]timeline[*Lease]{}, revocations: map[string]timeline[Revocation]{},
+	}
+	for i := range h.Leases {
+		j.leases = append(j.leases, &h.Leases[i])
+	}
+	slices.SortStableFunc(j.leases, func(a, b *Lease) int { return cmp.Compare(a.Granted, b.Granted) })
+	for _, l := range j.leases {
+		for _, name := range l.Names {
+			j.byName[name] = append(j.byName[name], l)
+			j.validity[name] = j.validity[name].with(l, Period{l.Granted, l.Seen})
+		}
+	}
+	for _, r := range slices.SortedFunc(slices.Values(h.Revocations), func(a, b Revocation) int { return cmp.Compare(a.Began, b.Began) }) {
+		j.revocations[r.Name] = j.revocations[r.Name].with(r, Period{r.Began, r.Ended})
+	}
+	return j
 }
 
 func (j *judge) report(broken Invariant, at time.Duration, detail string, leases ...*Lease) {
+	if slices.ContainsFunc(j.Excuses, func(e Excuse) bool { return e.Invariant == broken && e.has(at) }) {
+		return
+	}
 	j.found = append(j.found, Violation{Invariant: broken, At: at, Detail: detail, Leases: leases})
 }
 
@@ -67,12 +85,12 @@ func conflict(a, b *Lease) bool { return a.sharing() == "" || a.sharing() != b.s
 func (j *judge) checkFences(name string) {
 	leases := j.byName[name]
 	// highest[i] holds the highest fence of each way of sharing among leases[:i].
-	highest := make([]map[Kind]*Lease, len(leases)+1)
-	highest[0] = map[Kind]*Lease{}
+	ways := [...]Kind{"", Reader, Permit}
+	highest := make([][len(ways)]*Lease, len(leases)+1)
 	for i, l := range leases {
-		highest[i+1] = maps.Clone(highest[i])
-		if top := highest[i][l.sharing()]; top == nil || top.Fence < l.Fence {
-			highest[i+1][l.sharing()] = l
+		highest[i+1] = highest[i]
+		if top := &highest[i+1][slices.Index(ways[:], l.sharing())]; *top == nil || (*top).Fence < l.Fence {
+			*top = l
 		}
 	}
 	for _, l := range leases {
@@ -81,8 +99,8 @@ func (j *judge) checkFences(name string) {
 			after = l.Granted
 		}
 		earlier := highest[sort.Search(len(leases), func(i int) bool { return leases[i].Granted >= after })]
-		for _, sharing := range []Kind{"", Reader, Permit} {
-			if top := earlier[sharing]; top != nil && conflict(top, l) && top.Fence >= l.Fence {
+		for _, top := range earlier {
+			if top != nil && conflict(top, l) && top.Fence >= l.Fence {
 				j.report(FenceOrder, l.Granted, fmt.Sprintf("on %s, %d came after %d", name, l.Fence, top.Fence), top, l)
 			}
 		}
@@ -97,30 +115,26 @@ func (j *judge) checkResume(l *Lease) {
 	}
 }
 
-// validThroughout returns the leases on name that were valid for all of a call.
-func (j *judge) validThroughout(name string, began, ended time.Duration) (leases []*Lease) {
-	for _, l := range j.byName[name] {
-		if l.Granted < began && l.Seen > ended {
-			leases = append(leases, l)
-		}
-	}
-	return leases
-}
-
 func (j *judge) checkRevocations() {
 	for _, r := range j.Revocations {
 		if !r.Succeeded {
 			continue
 		}
-		for _, l := range j.validThroughout(r.Name, r.Began, r.Ended) {
+		for _, l := range j.validity[r.Name].around(Period{r.Began, r.Ended}) {
 			j.report(Revoked, r.Ended, fmt.Sprintf("it outlived a ForceUnlock of %s begun at %s", r.Name, stamp(r.Began)), l)
 		}
 	}
 }
 
-func (j *judge) checkSightings() {
+// checkReads compares each read with the leases that were valid for all of its call.
+func (j *judge) checkReads() {
+	for _, v := range j.Vacancies {
+		for _, l := range j.validity[v.Name].around(Period{v.Began, v.Ended}) {
+			j.report(TrueReads, v.Ended, fmt.Sprintf("%s, begun at %s, called %s free", v.Call, stamp(v.Began), v.Name), l)
+		}
+	}
 	for _, s := range j.Sightings {
-		for _, l := range j.validThroughout(s.Name, s.Began, s.Ended) {
+		for _, l := range j.validity[s.Name].around(Period{s.Began, s.Ended}) {
 			if l.ID != s.Value {
 				j.report(OneLeader, s.Ended, fmt.Sprintf("a call begun at %s named %s", stamp(s.Began), s.Value), l)
 			}
@@ -136,29 +150,4 @@ func (j *judge) checkWrites() {
 		}
 		versions[w.Name]++
 	}
-}
-
-// Starved returns the names and clients that are still owed a lease: one asked
-// for after Healed, and seen valid.
-func (h History) Starved() (starved []string) {
-	names, clients := map[string]bool{}, map[int]bool{}
-	for _, l := range h.Leases {
-		if l.Asked > h.Healed && l.Seen != 0 {
-			clients[l.Client] = true
-			for _, name := range l.Names {
-				names[name] = true
-			}
-		}
-	}
-	for _, name := range h.Names {
-		if !names[name] {
-			starved = append(starved, "name "+name)
-		}
-	}
-	for client := range h.Clients {
-		if !clients[client] {
-			starved = append(starved, fmt.Sprint("client ", client))
-		}
-	}
-	return starved
 }

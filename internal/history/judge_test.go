@@ -42,6 +42,38 @@ func healed(at time.Duration, clients int, names ...string) History {
 	return History{Leases: []Lease{held(Mutex, 1, 10, 20)}, Healed: at, Clients: clients, Names: names}
 }
 
+func vacant(v Vacancy, ls ...Lease) History { return History{Leases: ls, Vacancies: []Vacancy{v}} }
+
+func edited(h History, edit func(*History)) History {
+	edit(&h)
+	return h
+}
+
+func excused(h History, e Excuse) History {
+	return edited(h, func(h *History) { h.Excuses = []Excuse{e} })
+}
+
+func waited(asked time.Duration) func(*Lease) {
+	return func(l *Lease) { l.Asked, l.Waited = asked, true }
+}
+
+// passed has a lease asked for at 29 granted before one that waited, in a calm from 5 to 100.
+func passed(passer, waiter Kind, edits ...func(*Lease)) History {
+	return History{
+		Leases: []Lease{held(passer, 1, 30, 40), held(waiter, 2, 50, 60, edits...)},
+		Calm:   []Period{{1, 2}, {5, 100}}, Patience: 50, HeadStart: 5,
+	}
+}
+
+func TestOnlyRivalsThatMetInACalmCountAsOrderedPairs(t *testing.T) {
+	h := leases(held(Mutex, 1, 30, 40, waited(10)), held(Mutex, 2, 50, 60, waited(20)), held(Mutex, 3, 70, 80, waited(35)))
+	for end, want := range map[time.Duration]int{100: 2, 45: 1, 25: 0} {
+		if h.Calm = []Period{{5, end}}; h.OrderedPairs() != want {
+			t.Errorf("calm until %d: got %d pairs, want %d", end, h.OrderedPairs(), want)
+		}
+	}
+}
+
 func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 	for name, test := range map[string]struct {
 		want    Invariant
@@ -76,6 +108,15 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 		"name never granted again": {Progress, healed(5, 1, "a", "b")},
 		"client never served":      {Progress, healed(5, 2, "a")},
 		"granted only before":      {Progress, healed(15, 0, "a")},
+		"none in a long calm":      {Progress, edited(healed(5, 0, "a"), func(h *History) { h.Calm, h.Patience = []Period{{30, 80}}, 50 })},
+
+		"held lock called free":     {TrueReads, vacant(Vacancy{"a", "List", 15, 20}, held(Mutex, 1, 10, 30))},
+		"free behind a short lease": {TrueReads, vacant(Vacancy{"a", "List", 25, 26}, held(Reader, 1, 10, 30), held(Reader, 2, 12, 14))},
+		"excuse is over":            {TrueReads, excused(vacant(Vacancy{"a", "List", 15, 20}, held(Mutex, 1, 10, 30)), Excuse{TrueReads, Period{1, 19}})},
+		"excuse is for another":     {TrueReads, excused(vacant(Vacancy{"a", "List", 15, 20}, held(Mutex, 1, 10, 30)), Excuse{Order, Period{1, 99}})},
+
+		"waiter passed":           {Order, passed(Mutex, Mutex, waited(10))},
+		"writer passed by reader": {Order, passed(Reader, Writer, waited(10))},
 	} {
 		if got := Judge(test.history); len(got) != 1 || got[0].Invariant != test.want {
 			t.Errorf("%s: got %v, want one violation of %q", name, got, test.want)
@@ -101,6 +142,18 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"leader changed meanwhile":  sighted(Sighting{"a", 15, 40, "2"}, held(Leader, 1, 10, 30)),
 		"writes in a chain":         {Writes: []Write{{Name: "a"}, {Name: "b"}, {Name: "a", Base: 1}}},
 		"served after healing":      healed(5, 1, "a"),
+		"none in a short calm":      edited(healed(5, 0, "a"), func(h *History) { h.Calm, h.Patience = []Period{{30, 79}}, 50 }),
+		"served in a long calm":     edited(healed(5, 1, "a"), func(h *History) { h.Calm, h.Patience = []Period{{5, 80}}, 50 }),
+		"freed during the read":     vacant(Vacancy{"a", "List", 15, 40}, held(Mutex, 1, 10, 30)),
+		"taken during the read":     vacant(Vacancy{"a", "List", 5, 20}, held(Mutex, 1, 10, 30)),
+		"excused read":              excused(vacant(Vacancy{"a", "List", 15, 20}, held(Mutex, 1, 10, 30)), Excuse{TrueReads, Period{1, 20}}),
+		"passed within the skew":    passed(Mutex, Mutex, waited(25)),
+		"queued before the calm":    passed(Mutex, Mutex, waited(4)),
+		"passed after the calm":     edited(passed(Mutex, Mutex, waited(10)), func(h *History) { h.Calm[1].To = 30 }),
+		"passed a revoked waiter":   edited(passed(Mutex, Mutex, waited(10)), func(h *History) { h.Revocations = []Revocation{{"a", 20, 21, true}} }),
+		"passed a slow try":         passed(Mutex, Mutex, func(l *Lease) { l.Asked = 10 }),
+		"passed a set":              passed(Mutex, Multi, waited(10)),
+		"reader passed a reader":    passed(Reader, Reader, waited(10)),
 	} {
 		if got := Judge(history); len(got) != 0 {
 			t.Errorf("%s: got %v", name, got)

@@ -42,9 +42,9 @@ func (j *judge) spans(l *Lease) []span {
 // honouredUntil cuts a promise made to l at the start of the first ForceUnlock
 // that can have hit it. One that failed may still take effect.
 func (j *judge) honouredUntil(l *Lease, end time.Duration) time.Duration {
-	for _, r := range j.Revocations {
-		if r.Ended >= l.Asked && r.Began < end && slices.Contains(l.Names, r.Name) {
-			end = r.Began
+	for _, name := range l.Names {
+		if r, found := j.revocations[name].firstToReach(l.Asked); found {
+			end = min(end, r.Began)
 		}
 	}
 	return end

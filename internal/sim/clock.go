@@ -18,7 +18,9 @@ type Clock struct {
 	since      time.Time     // The true time of the readings below.
 	mono, wall time.Duration // From the clock's making, and from 1970.
 	drift      float64
-	stopped    bool
+
+	stopped                  bool
+	stoppedMono, stoppedWall time.Duration // What Read gives while it is stopped.
 }
 
 func newClock() *Clock {
@@ -31,7 +33,7 @@ func (c *Clock) Read() (mono, wall time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.stopped {
-		return c.mono, c.wall
+		return c.stoppedMono, c.stoppedWall
 	}
 	passed := c.scale(time.Since(c.since))
 	return c.mono + passed, c.wall + passed
@@ -57,22 +59,20 @@ func (c *Clock) scale(d time.Duration) time.Duration { return d + time.Duration(
 func (c *Clock) adjust(edit func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.stopped {
-		passed := c.scale(time.Since(c.since))
-		c.since, c.mono, c.wall = time.Now(), c.mono+passed, c.wall+passed
-	}
+	passed := c.scale(time.Since(c.since))
+	c.since, c.mono, c.wall = time.Now(), c.mono+passed, c.wall+passed
 	edit()
 }
 
-func (c *Clock) stop() { c.adjust(func() { c.stopped = true }) }
+func (c *Clock) stop() {
+	c.adjust(func() { c.stopped, c.stoppedMono, c.stoppedWall = true, c.mono, c.wall })
+}
 
 // start makes the wall clock jump by the time since stop, and the monotonic one too if it counted.
 func (c *Clock) start(monoCounted bool) {
 	c.adjust(func() {
-		missed := c.scale(time.Since(c.since))
-		c.since, c.wall, c.stopped = time.Now(), c.wall+missed, false
-		if monoCounted {
-			c.mono += missed
+		if c.stopped = false; !monoCounted {
+			c.mono = c.stoppedMono
 		}
 	})
 }

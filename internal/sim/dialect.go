@@ -38,6 +38,8 @@ func newLuaState() *lua.LState {
 		"tonumber":  toNumber,
 	})
 	state.SetField(globals.RawGetString("table"), "concat", state.NewFunction(concat))
+	library := globals.RawGetString("string")
+	state.SetField(library, "match", state.NewFunction(remember(state.GetField(library, "match").(*lua.LFunction).GFunction)))
 	refuse := func(*lua.LState) int {
 		state.RaiseError("Script attempted to access nonexistent global variable '%s'", state.Get(2))
 		return 0
@@ -88,6 +90,30 @@ func concat(state *lua.LState) int {
 		parts = append(parts, string(part))
 	}
 	return give(state, lua.LString(strings.Join(parts, state.OptString(2, ""))))
+}
+
+// remember caches the results of string.match, which compiles its pattern on every
+// call and took a sixth of a simulation's time. Every node matches the same values.
+func remember(match lua.LGFunction) lua.LGFunction {
+	const capacity = 4096
+	known := map[[3]lua.LValue][]lua.LValue{}
+	return func(state *lua.LState) int {
+		args := [3]lua.LValue{state.Get(1), state.Get(2), state.Get(3)}
+		results, found := known[args]
+		if !found {
+			for i := match(state); i > 0; i-- {
+				results = append(results, state.Get(-i))
+			}
+			if len(known) == capacity {
+				clear(known)
+			}
+			known[args] = results
+		}
+		for _, value := range results {
+			state.Push(value)
+		}
+		return len(results)
+	}
 }
 
 // compiled is shared by all worlds, since compiling costs more than most tests.

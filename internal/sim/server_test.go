@@ -133,6 +133,7 @@ func TestScriptsRunAsInRedis(t *testing.T) {
 		"redis.call('SET', KEYS[1], 1790000000123456) return redis.call('GET', KEYS[1])",
 		"return {redis.call('SET', KEYS[1], 'v').ok, redis.pcall('HLEN', KEYS[1]).err:sub(1, 9), redis.call('GET', 'none') == false}",
 		"return {pcall(redis.call, 'HLEN', KEYS[1]) == false, redis.sha1hex('a')}",
+		"local t = {} for i = 1, 2 do t[i] = {string.match('a1b2', '(%l)(%d)', i), ('a'):match('b') == nil, string.match('a1', '(%l)(%d)')} end return t",
 		"return redis.error_reply('WRONGTYPE x')", "return redis.status_reply('FINE')", "return redis.call('SUBSCRIBE', 'a')",
 		"local t = {} for i = 1, 7000 do t[i] = 'k' end return redis.call('EXISTS', unpack(t))",
 		"local t = {} for i = 1, 9000 do t[i] = 'k' end return redis.call('EXISTS', unpack(t))",

@@ -1,18 +1,16 @@
-// A client process: it takes leases, watches them, and reports what it sees.
+// A client's goroutines: they take leases, watch them, and report what they see.
 // The order of clock readings, calls and reports here is what keeps the judge
-// from accusing a correct library, wherever the process is paused or killed.
+// from accusing a correct library, wherever the client is paused or killed.
 
 package faultcheck
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
-	"net/rpc"
-	"os"
+	"sync"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -20,76 +18,78 @@ import (
 )
 
 const (
-	assignmentEnv = "REDLOCK_FAULTCHECK_CLIENT"
 	// watchInterval is how often a holder looks at its lease.
 	watchInterval = 5 * time.Millisecond
 	// expiryGrain is the error in a node's expiry, with room to spare.
 	expiryGrain = 3 * time.Millisecond
 )
 
-// An assignment is all that a client process is told.
-type assignment struct {
+// A life is one client from its start to its death.
+type life struct {
 	Client  int
-	Process string
+	Process string // Unique to the life.
 	Seed    uint64
 	Clock   clock
-	Nodes   []string
-	Ledger  string
 }
 
-// BeClient returns at once unless Run started this process. Then it works as a
-// client until it is killed.
-func BeClient() {
-	text := os.Getenv(assignmentEnv)
-	if text == "" {
-		return
-	}
-	var a assignment
-	insist(json.Unmarshal([]byte(text), &a))
-	ledger, err := rpc.Dial("tcp", a.Ledger)
-	insist(err)
-	client, err := redlock.New(clientConfig(a.Nodes))
-	insist(err)
-	for i, job := range jobs {
-		w := &worker{assignment: a, name: fmt.Sprintf("%s/%d", a.Process, i), locks: client, ledger: ledger}
-		stream := fnv.New64()
-		stream.Write([]byte(w.name))
-		w.Rand = rand.New(rand.NewPCG(a.Seed, stream.Sum64()))
-		go func() {
-			for {
-				time.Sleep(w.upTo(job.rest))
-				job.do(w)
-			}
-		}()
-	}
-	select {}
-}
-
-// insist ends the process, and with it the run, on an error that no fault excuses.
-func insist(err error) {
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-}
-
-// succeeded reports whether a lock call did, and insists that a failure is of a documented sort.
-func succeeded(err error) bool {
-	if !errors.Is(err, redlock.ErrHeld) && !errors.Is(err, redlock.ErrNoQuorum) && !errors.Is(err, redlock.ErrLost) &&
-		!errors.Is(err, redlock.ErrNoLeader) && !errors.Is(err, context.DeadlineExceeded) {
-		insist(err)
-	}
-	return err == nil
+// A host is what a client runs on.
+type host interface {
+	// awake returns once the client may run, and never if it is dead.
+	awake()
+	// trueTime converts what Lease.Until has just returned.
+	trueTime(until time.Time) time.Time
+	// crash ends the run with an error, and does not return.
+	crash(err error)
 }
 
 // A worker is one goroutine of a client, doing one job over and over.
 type worker struct {
-	assignment
+	life
+	host
 	dice
 	name   string
 	locks  *redlock.Client
-	ledger *rpc.Client
+	ledger recorder
 	serial int
+}
+
+// startWorkers starts every job. They go on for as long as the host lets them.
+func (l life) startWorkers(h host, locks *redlock.Client, ledger recorder, running *sync.WaitGroup) {
+	for i, job := range jobs {
+		w := &worker{life: l, host: h, name: fmt.Sprintf("%s/%d", l.Process, i), locks: locks, ledger: ledger}
+		stream := fnv.New64()
+		stream.Write([]byte(w.name))
+		w.Rand = rand.New(rand.NewPCG(l.Seed, stream.Sum64()))
+		running.Go(func() {
+			for {
+				w.sleep(w.upTo(job.rest))
+				job.do(w)
+			}
+		})
+	}
+}
+
+func (w *worker) sleep(d time.Duration) {
+	time.Sleep(d)
+	w.awake()
+}
+
+// insist ends the run on an error that no fault excuses.
+func (w *worker) insist(err error) {
+	if err != nil {
+		w.crash(err)
+	}
+}
+
+// succeeded reports whether a lock call did, and insists that a failure is of a
+// documented sort. Every call of the library that can wait ends here.
+func (w *worker) succeeded(err error) bool {
+	w.awake()
+	if !errors.Is(err, redlock.ErrHeld) && !errors.Is(err, redlock.ErrNoQuorum) && !errors.Is(err, redlock.ErrLost) &&
+		!errors.Is(err, redlock.ErrNoLeader) && !errors.Is(err, context.DeadlineExceeded) {
+		w.insist(err)
+	}
+	return err == nil
 }
 
 func (w *worker) newID() string {
@@ -98,7 +98,16 @@ func (w *worker) newID() string {
 }
 
 // A lockCall is Lock or one of its like.
-type lockCall func(context.Context) (*redlock.Lease, error)
+type lockCall struct {
+	do    lockFunc
+	waits bool
+}
+
+type lockFunc func(context.Context) (*redlock.Lease, error)
+
+func waiting(lock lockFunc) lockCall { return lockCall{lock, true} }
+
+func trying(try lockFunc) lockCall { return lockCall{try, false} }
 
 // A holding is a lease and its record.
 type holding struct {
@@ -119,14 +128,14 @@ func (w *worker) take(record history.Lease, minHold time.Duration, call lockCall
 	if record.ID == "" {
 		record.ID = w.newID()
 	}
-	record.Client, record.Asked = w.Client, w.Clock.now()
-	lease, err := call(ctx)
-	if !succeeded(err) {
+	record.Client, record.Waited, record.Asked = w.Client, call.waits, w.Clock.now()
+	lease, err := call.do(ctx)
+	if !w.succeeded(err) {
 		return nil
 	}
 	record.Granted, record.Fence = w.Clock.now(), lease.Fence()
 	if minHold > 0 {
-		record.HeldUntil = record.Asked + minHold - expiryGrain
+		record.HeldUntil = record.Asked + minHold - time.Duration(maxDrift*float64(minHold)) - expiryGrain
 	}
 	h := &holding{w, lease, record}
 	h.look()
@@ -136,7 +145,7 @@ func (w *worker) take(record history.Lease, minHold time.Duration, call lockCall
 
 // look notes what the lease claims now, and reports whether that is to be valid.
 func (h *holding) look() bool {
-	until, now := h.lease.Until(), h.Clock.now()
+	until, now := h.trueTime(h.lease.Until()), h.Clock.now()
 	if h.lease.Err() != nil {
 		return false
 	}
@@ -144,12 +153,12 @@ func (h *holding) look() bool {
 	return true
 }
 
-func (h *holding) report() { insist(h.ledger.Call("Ledger.Lease", h.record, new(None))) }
+func (h *holding) report() { h.insist(h.ledger.Lease(h.record, new(None))) }
 
 // watch holds on for d, or until the lease is lost.
 func (h *holding) watch(d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); {
-		time.Sleep(min(watchInterval, time.Until(end)))
+		h.sleep(min(watchInterval, time.Until(end)))
 		promised := h.record.Promised
 		if !h.look() {
 			return
@@ -165,11 +174,11 @@ func (h *holding) watch(d time.Duration) {
 func (h *holding) update(d time.Duration) {
 	access := Access{Write: history.Write{Name: h.record.Names[0], Lease: h.record.ID}, Fence: h.record.Fence}
 	var version int
-	insist(h.ledger.Call("Ledger.Access", access, &version))
+	h.insist(h.ledger.Access(access, &version))
 	h.watch(d)
 	if version != refusedVersion {
 		access.Base, access.Writing = version, true
-		insist(h.ledger.Call("Ledger.Access", access, &version))
+		h.insist(h.ledger.Access(access, &version))
 	}
 }
 
@@ -182,15 +191,15 @@ func (h *holding) giveUp() {
 
 func (h *holding) unlock() {
 	h.giveUp()
-	succeeded(h.lease.Unlock(context.Background()))
+	h.succeeded(h.lease.Unlock(context.Background()))
 }
 
 func (h *holding) detach() {
 	h.giveUp()
 	handle, err := h.lease.Detach()
-	if succeeded(err) {
+	if h.succeeded(err) {
 		h.record.Detached = true
 		h.report()
-		insist(h.ledger.Call("Ledger.Offer", Handle{Lease: h.record.ID, Text: handle}, new(None)))
+		h.insist(h.ledger.Offer(Handle{Lease: h.record.ID, Text: handle}, new(None)))
 	}
 }

@@ -1,0 +1,72 @@
+// What a run needs of the real world or of the simulated one.
+
+package faultcheck
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock"
+)
+
+// A backend makes the things that faults act on.
+type backend interface {
+	startNodes(r *run) ([]node, error)
+	// connect returns a client of all nodes that no fault touches.
+	connect(config redlock.Config) (*redlock.Client, error)
+	// newComputer returns a place for a client to run, and its own link to each node.
+	newComputer() (computer, []link, error)
+	// close follows the death of every client.
+	close() error
+}
+
+// node is what cluster.Node and sim.Node have in common.
+type node interface {
+	Stop()
+	Restart() error
+	Hang() error
+	Heal() error
+	Snapshot() error
+	RestartFromSnapshot() error
+	StartReplica() error
+	Promote() error
+	Evict() error
+}
+
+// link is what cluster.Link and sim.Link have in common.
+type link interface {
+	Partition()
+	DelayRequests(time.Duration)
+	DelayReplies(time.Duration)
+	DelayMessages(time.Duration)
+	DropReplies()
+	DropMessages()
+	ResetConnections()
+	Heal()
+}
+
+// A computer runs one life of a client at a time.
+type computer interface {
+	start(life) error
+	pause() error
+	resume() error
+	// kill ends the life, and tells the ledger. It may be called twice.
+	kill()
+}
+
+// A client is a computer, over all of its lives.
+type client struct {
+	run   *run
+	index int
+	links []link
+
+	busy sync.Mutex // Held while it is being faulted. Guards the rest.
+	computer
+	lives int
+}
+
+func (c *client) beginLife() error {
+	c.lives++
+	return c.start(life{Client: c.index, Process: fmt.Sprintf("%d.%d", c.index, c.lives), Seed: c.run.Seed, Clock: c.run.ledger.clock})
+}

@@ -1,0 +1,131 @@
+// The real back end: server processes, and client processes that the checker
+// starts, pauses and kills. process.go is the inside of one.
+
+package faultcheck
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/rpc"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/cluster"
+)
+
+type realBackend struct {
+	run      *run
+	cluster  *cluster.Cluster
+	listener net.Listener // The ledger's.
+	serving  sync.WaitGroup
+}
+
+func (b *realBackend) startNodes(r *run) (nodes []node, err error) {
+	b.run = r
+	if b.cluster, err = cluster.Start(r.plan.nodes, cluster.Options{Real: true, Args: cluster.Evicting(r.plan.policy)}); err != nil {
+		return nil, err
+	}
+	for i := range b.cluster.Len() {
+		nodes = append(nodes, b.cluster.Node(i))
+	}
+	return nodes, nil
+}
+
+func (b *realBackend) connect(config redlock.Config) (*redlock.Client, error) {
+	config.Nodes = b.cluster.Addrs()
+	return redlock.New(config)
+}
+
+func (b *realBackend) newComputer() (computer, []link, error) {
+	if b.listener == nil {
+		if err := b.serveLedger(); err != nil {
+			return nil, nil, err
+		}
+	}
+	proxies, err := b.cluster.NewLinks()
+	if err != nil {
+		return nil, nil, err
+	}
+	var links []link
+	for _, l := range proxies {
+		links = append(links, l)
+	}
+	return &realComputer{backend: b, addrs: proxies.Addrs()}, links, nil
+}
+
+func (b *realBackend) serveLedger() error {
+	server := rpc.NewServer()
+	err := server.Register(b.run.ledger)
+	if err == nil {
+		b.listener, err = net.Listen("tcp", "127.0.0.1:0")
+	}
+	if err != nil {
+		return err
+	}
+	b.serving.Go(func() {
+		for {
+			conn, err := b.listener.Accept()
+			if err != nil {
+				return
+			}
+			b.serving.Go(func() { server.ServeConn(conn) })
+		}
+	})
+	return nil
+}
+
+func (b *realBackend) close() error {
+	if b.listener != nil {
+		b.listener.Close()
+		b.serving.Wait()
+	}
+	if b.cluster == nil {
+		return nil
+	}
+	return b.cluster.Close()
+}
+
+type realComputer struct {
+	backend *realBackend
+	addrs   []string
+
+	proc   *cluster.Process
+	killed *atomic.Bool // Whether proc's exit is our doing.
+	reaped sync.WaitGroup
+}
+
+func (c *realComputer) start(l life) error {
+	r := c.backend.run
+	var output bytes.Buffer
+	cmd := exec.Command(r.Client)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := assign(cmd, clientEnv, assignment{life: l, Nodes: c.addrs, Ledger: c.backend.listener.Addr().String()}); err != nil {
+		return err
+	}
+	proc, err := cluster.StartProcess(cmd)
+	if err != nil {
+		return err
+	}
+	killed := new(atomic.Bool)
+	c.proc, c.killed = proc, killed
+	c.reaped.Go(func() {
+		<-proc.Exited()
+		r.ledger.markDead(l.Process)
+		if !killed.Load() {
+			r.fail(fmt.Errorf("client %s ended by itself (%v): %s", l.Process, cmd.ProcessState, &output))
+		}
+	})
+	return nil
+}
+
+func (c *realComputer) pause() error  { return c.proc.Pause() }
+func (c *realComputer) resume() error { return c.proc.Resume() }
+
+func (c *realComputer) kill() {
+	c.killed.Store(true)
+	c.proc.Kill()
+	c.reaped.Wait()
+}
