@@ -1,0 +1,172 @@
+/*
+ * One address that moves between two servers, while the server that it left
+ * keeps its connections. As in holds.pml, two clients must never both have a
+ * live deadline on the node. Only strong deadlines count here, so a trial acts
+ * as a guard does; trial.pml adds the weak ones.
+ */
+
+#include "common.pml"
+
+#define GUARD    2
+#define INTERVAL 1
+#define TTL      2
+
+/* Faults. */
+#define no_horizon   1 /* Deadlines do not depend on check-ins. */
+#define no_dial      2 /* A check-in uses the connection that it has. */
+#define from_answer  3 /* The horizon counts from the check-in's end. */
+#define short_guard  4 /* The new server waits only GUARD. */
+#define carried_over 5 /* The new server's answer extends a deadline from the old one. */
+
+/* Limits. */
+#define moved_back   1 /* The address returns to a server that kept its record. */
+#define like_restart 2 /* A client takes a move for a restart, as the new server has just started. */
+
+/* Goals. */
+#define first_use  1 /* A grant before any move. */
+#define after_move 2 /* A grant by the new server while the rival is still connected to the old one. */
+#define reclaim    3 /* A deadline outlasts the guard of a restart. */
+
+#define FREE       0
+#define ATTEMPT(c) (c + 1)
+#define PLAIN      1
+#define GUARDED    2
+#define HORIZON    (GUARD + INTERVAL)
+
+/* The old server comes first. A finished attempt's key only refuses, so it is left out. */
+#define OLD 0
+#define NEW 1
+byte owner[2], life[2], guard[2];
+
+byte server[CLIENTS] = NEW; /* Where the client's connection goes. */
+byte horizon[CLIENTS];      /* No deadline is later. */
+byte dialled[CLIENTS];      /* The server that a check-in in progress reached, */
+byte offered[CLIENTS];      /* and the horizon that it will give. */
+byte deadline[CLIENTS];
+byte answer[CLIENTS], worth[CLIENTS];
+
+bool moved;   /* For moved_back. */
+bool begun;   /* For goals. */
+byte i, left; /* Scratch: zero between steps. */
+
+#define HERE      server[c]
+#define IN_USE(s) (server[0] == s || server[1] == s || offered[0] > 0 && dialled[0] == s || offered[1] > 0 && dialled[1] == s)
+
+inline receive(sort, ticks) {
+	left = (FAULT == no_horizon -> ticks : MIN(ticks, horizon[c]));
+	deadline[c] = (sort == PLAIN || deadline[c] > 0 -> MAX(deadline[c], left) : 0)
+}
+
+inline settle() {
+	d_step {
+		if
+		:: GOAL == first_use -> reached = deadline[0] > 0
+		:: GOAL == after_move -> reached = server[0] == NEW && server[1] == OLD && deadline[0] > 0
+		:: GOAL == reclaim -> begun = deadline[0] > 0 && (begun || guard[NEW] > 0); reached = begun && guard[NEW] == 0
+		:: else
+		fi;
+		JUDGE(deadline[0] > 0, deadline[1] > 0);
+		i = 0; left = 0
+	}
+}
+
+active [CLIENTS] proctype client() {
+	byte c = _pid;
+	do
+	:: atomic {
+		if
+		:: offered[c] == 0 ->
+			printf("client %d starts a check-in\n", c);
+			offered[c] = HORIZON;
+			if
+			:: dialled[c] = NEW
+			:: FAULT == no_dial -> dialled[c] = HERE
+			fi
+
+		:: offered[c] > 0 ->
+			printf("client %d ends its check-in, on server %d\n", c, dialled[c]);
+			if
+			:: dialled[c] != HERE ->
+				answer[c] = 0; worth[c] = 0;
+				if
+				:: FAULT == carried_over
+				:: LIMIT == like_restart && guard[NEW] == HORIZON
+				:: else -> deadline[c] = 0
+				fi
+			:: else
+			fi;
+			HERE = dialled[c];
+			horizon[c] = (FAULT == from_answer -> HORIZON : offered[c]);
+			dialled[c] = 0; offered[c] = 0
+
+		:: owner[HERE] == FREE || owner[HERE] == ATTEMPT(c) ->
+			printf("client %d writes its key on server %d; guard %d\n", c, HERE, guard[HERE]);
+			owner[HERE] = ATTEMPT(c); life[HERE] = TTL;
+			i = (guard[HERE] == 0 -> PLAIN : GUARDED);
+			select (left : 1 .. TTL);
+			if
+			:: receive(i, left)
+			:: answer[c] == 0 -> answer[c] = i; worth[c] = left
+			:: printf("the answer is lost\n")
+			fi
+
+		:: answer[c] != 0 ->
+			printf("client %d gets a late answer\n", c);
+			receive(answer[c], worth[c]); answer[c] = 0; worth[c] = 0
+
+		:: printf("client %d ends its attempt and releases\n", c);
+			deadline[c] = 0; answer[c] = 0; worth[c] = 0;
+			for (i : OLD .. NEW) {
+				if
+				:: owner[i] == ATTEMPT(c) -> owner[i] = FREE; life[i] = 0
+				:: else
+				fi
+			}
+		fi;
+		settle()
+	}
+	od
+}
+
+#define SWAP(x, y) left = x; x = y; y = left
+
+active proctype world() {
+	do
+	:: atomic {
+		if
+		/* The guard starts at first contact. At once is the earliest, and so the worst. */
+		:: !IN_USE(OLD) && (!GOAL || GOAL == after_move) ->
+			printf("the address moves\n");
+			d_step {
+				SWAP(owner[OLD], owner[NEW]); SWAP(life[OLD], life[NEW]); SWAP(guard[OLD], guard[NEW]);
+				if
+				:: LIMIT == moved_back && moved
+				:: else -> owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = (FAULT == short_guard -> GUARD : HORIZON)
+				fi;
+				for (i : 0 .. CLIENTS - 1) {
+					server[i] = OLD; dialled[i] = OLD
+				}
+				moved = LIMIT == moved_back
+			}
+
+		:: GOAL != first_use -> printf("the new server restarts\n"); owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = HORIZON
+
+		:: d_step {
+				for (i : 0 .. 1) { /* Each server, and each client. */
+					COUNT_DOWN(life[i]);
+					owner[i] = (life[i] == 0 -> FREE : owner[i]);
+					COUNT_DOWN(guard[i]);
+					COUNT_DOWN(horizon[i]);
+					COUNT_DOWN(offered[i]);
+					dialled[i] = (offered[i] == 0 -> 0 : dialled[i]);
+					COUNT_DOWN(deadline[i]);
+					COUNT_DOWN(worth[i]);
+					answer[i] = (worth[i] == 0 -> 0 : answer[i])
+				}
+				printf("tick\n")
+			}
+		fi;
+		settle()
+	}
+	od
+}
