@@ -33,7 +33,8 @@ type Node struct {
 	server   *server  // Nil while stopped.
 	admin    *session // Serves Do.
 	replica  *server  // Nil unless one awaits promotion.
-	former   *server  // One that lost the address, and kept its connections.
+	spare    *server  // Nil unless one awaits the address.
+	old      *server  // A master that lost the address, and runs on.
 	snapshot *dataset
 }
 
@@ -48,7 +49,7 @@ func (n *Node) newLink(m *Machine) *Link {
 func (n *Node) StepClock(d time.Duration) error {
 	return n.world.try(func() error {
 		// A real server removes expired keys unasked, so a step back cannot revive them.
-		for _, s := range []*server{n.server, n.former} {
+		for _, s := range []*server{n.server, n.old} {
 			if s != nil {
 				s.removeExpired()
 			}
@@ -67,8 +68,8 @@ func (n *Node) Stop() { n.world.change(n.stop) }
 
 func (n *Node) stop() {
 	n.kill(n.server)
-	n.kill(n.former)
-	n.server, n.former = nil, nil
+	n.kill(n.old)
+	n.server, n.old = nil, nil
 }
 
 func (n *Node) kill(s *server) {
@@ -93,12 +94,8 @@ func (n *Node) replace(s *server) error {
 
 // Restart crashes the node if it is running, and starts it empty. Network
 // faults stay as they are.
-func (n *Node) Restart() error { return n.Replace(0) }
-
-// Replace crashes the node, and gives its address to an unused server that has
-// been running for that long.
-func (n *Node) Replace(uptime time.Duration) error {
-	return n.world.try(func() error { return n.replace(n.newServer(uptime)) })
+func (n *Node) Restart() error {
+	return n.world.try(func() error { return n.replace(n.newServer(0)) })
 }
 
 // onServer runs edit if the server can answer.

@@ -6,11 +6,13 @@ package sim
 import (
 	"errors"
 	"strings"
+	"time"
 )
 
 var (
 	noID         = strings.Repeat("0", 40)
 	errNoReplica = errors.New("the node has no replica")
+	errNoSpare   = errors.New("the node has no spare")
 )
 
 // replication is a server's part in replication, as INFO shows it.
@@ -53,72 +55,103 @@ func replicaOf(s *session, args []string) reply {
 	return okReply
 }
 
+func (n *Node) startReplica(master *server) {
+	n.replica = n.newServer(n.world.opts.Uptime)
+	n.replica.follow(master)
+}
+
 // StartReplica starts a replica, in place of any earlier one. It has the node's
 // data as of this call, and misses every later write.
 func (n *Node) StartReplica() error {
 	return n.onServer(func(s *server) error {
-		n.replica = n.newServer(0)
-		n.replica.follow(s)
+		n.startReplica(s)
 		return nil
 	})
 }
 
-// StartBlankReplica is StartReplica for one that never syncs.
-func (n *Node) StartBlankReplica() error {
-	return n.world.try(func() error {
-		n.replica = n.newServer(0)
-		n.replica.follow(nil)
-		return nil
-	})
-}
-
-// onReplica runs edit on the replica, which then is the node's replica no more.
-func (n *Node) onReplica(edit func(*server) error) error {
-	return n.world.try(func() error {
-		r := n.replica
-		if r == nil {
-			return errNoReplica
-		}
-		n.replica = nil
-		r.promote()
-		return edit(r)
-	})
+// withReplica promotes the replica, which is then the node's replica no more.
+func (n *Node) withReplica(use func(*server) error) error {
+	r := n.replica
+	if r == nil {
+		return errNoReplica
+	}
+	n.replica = nil
+	r.promote()
+	return use(r)
 }
 
 // Promote crashes the node and puts its replica behind its address, as a
 // managed failover does. The uptime is the replica's.
-func (n *Node) Promote() error { return n.onReplica(n.replace) }
+func (n *Node) Promote() error {
+	return n.world.try(func() error { return n.withReplica(n.replace) })
+}
 
-// MoveAddress is Promote, except that the old master lives on and keeps its
-// connections, until StopFormer or the next crash.
-func (n *Node) MoveAddress() error {
-	return n.onReplica(func(r *server) error {
-		if n.server == nil {
-			return ErrStopped
-		}
-		n.kill(n.former)
-		n.former, n.server = n.server, r
-		return nil
+// PromoteBesideOld is Promote, but the old master stays writable and keeps its
+// connections, until StopOld or until the node next stops.
+func (n *Node) PromoteBesideOld() error {
+	return n.onServer(func(old *server) error {
+		return n.withReplica(func(r *server) error {
+			n.kill(n.old)
+			n.old, n.server = old, r
+			return nil
+		})
 	})
 }
 
-// StopFormer crashes the old master that MoveAddress left running, if there is one.
-func (n *Node) StopFormer() {
+// StopOld crashes the master that PromoteBesideOld left running, if any.
+func (n *Node) StopOld() {
 	n.world.change(func() {
-		n.kill(n.former)
-		n.former = nil
+		n.kill(n.old)
+		n.old = nil
 	})
 }
 
-// Demote promotes the node's replica, and makes the node follow it: the node
-// drops its data for the replica's, and keeps its address and its connections.
-// REPLICAOF NO ONE makes it a master again.
-func (n *Node) Demote() error {
-	return n.onReplica(func(r *server) error {
-		if n.server == nil {
-			return ErrStopped
+// Resync makes the node follow its replica for span, and so lose every later
+// write, and then promotes it again. Its run id and its connections stay.
+func (n *Node) Resync(span time.Duration) error {
+	var self *server
+	err := n.onServer(func(s *server) error {
+		self = s
+		return n.withReplica(func(r *server) error {
+			s.follow(r)
+			return nil
+		})
+	})
+	if err == nil {
+		time.Sleep(span)
+		n.world.change(self.promote)
+	}
+	return err
+}
+
+// StartSpare starts an empty master that has nothing to do with the node, in
+// place of any earlier spare.
+func (n *Node) StartSpare() error {
+	n.world.change(func() { n.spare = n.newServer(n.world.opts.Uptime) })
+	return nil
+}
+
+// Replace crashes the node and puts the server of StartSpare behind its address.
+func (n *Node) Replace() error { return n.takeSpare(func(*server) {}) }
+
+// PromoteUnsynced is Replace with a spare that was a replica and never synced.
+// Once promoted it gets a replica of its own, which clears master_replid2.
+func (n *Node) PromoteUnsynced() error {
+	return n.takeSpare(func(s *server) {
+		s.follow(nil)
+		s.promote()
+		n.startReplica(s)
+	})
+}
+
+func (n *Node) takeSpare(prepare func(*server)) error {
+	return n.world.try(func() error {
+		s := n.spare
+		if s == nil {
+			return errNoSpare
 		}
-		n.server.follow(r)
-		return nil
+		n.spare = nil
+		prepare(s)
+		return n.replace(s)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -162,6 +163,11 @@ func TestFailoversLeaveTheTracesOfRealOnes(t *testing.T) {
 		Restart() error
 		StartReplica() error
 		Promote() error
+		PromoteBesideOld() error
+		Resync(time.Duration) error
+		StartSpare() error
+		Replace() error
+		PromoteUnsynced() error
 		Do(cmd string, args ...any) (any, error)
 	}
 	command := func(cmd string, args ...any) func(node) error {
@@ -173,6 +179,7 @@ func TestFailoversLeaveTheTracesOfRealOnes(t *testing.T) {
 	for i, step := range []func(node) error{
 		command("FLUSHALL"), node.StartReplica, node.Promote, command("CONFIG", "RESETSTAT"), node.Restart,
 		command("REPLICAOF", "127.0.0.1", "0"), command("REPLICAOF", "NO", "ONE"), node.StartReplica,
+		func(n node) error { return n.Resync(0) }, node.StartSpare, node.Replace, node.StartSpare, node.PromoteUnsynced, node.PromoteBesideOld,
 	} {
 		must(t, errors.Join(step(twin.simulated), step(twin.genuine)))
 		twin.agree(fmt.Sprint("step ", i), traces)

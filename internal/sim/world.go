@@ -20,7 +20,7 @@ import (
 type Options struct {
 	// Policy is the maxmemory-policy that servers start with.
 	Policy string
-	// Uptime is how long the first servers have been running already.
+	// Uptime is how long each server has run when it first starts, replicas and spares included.
 	Uptime time.Duration
 	// Latency is the longest that a healthy link takes, one way. Each packet takes at least half of it.
 	Latency time.Duration

@@ -99,12 +99,12 @@ func TestMovedAddressLeavesOldConnectionsOnTheOldMaster(t *testing.T) {
 	inWorld(t, 1, func(t *testing.T, w *World) {
 		m, n := w.NewMachine(), w.Node(0)
 		old := connect(t, m)
-		must(t, errors.Join(n.StartReplica(), n.MoveAddress()))
+		must(t, errors.Join(n.StartReplica(), n.PromoteBesideOld()))
 		for _, conn := range []redis.Conn{old, connect(t, m)} {
 			_, err := redis.String(conn.Do("SET", "a", "1", "NX"))
 			must(t, err)
 		}
-		n.StopFormer()
+		n.StopOld()
 		if _, err := old.Do("PING"); err == nil {
 			t.Error("the old master still answers")
 		}
