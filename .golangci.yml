@@ -4,6 +4,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - misspell
@@ -14,6 +15,43 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    depguard:
+      rules:
+        pure: # The rules that can be tested alone.
+          list-mode: strict
+          files: ["**/internal/claim/*.go", "**/internal/wire/*.go", "**/internal/history/*.go", "!$test"]
+          deny:
+            - {pkg: context, desc: a pure package does no I/O and takes no lock}
+            - {pkg: log, desc: a pure package does no I/O and takes no lock}
+            - {pkg: net, desc: a pure package does no I/O and takes no lock}
+            - {pkg: os, desc: a pure package does no I/O and takes no lock}
+            - {pkg: sync, desc: a pure package does no I/O and takes no lock}
+          allow:
+            - $gostd
+        node: # It knows nothing of locks.
+          list-mode: strict
+          files: ["**/internal/node/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/gomodule/redigo
+        voter: # One vote.
+          list-mode: strict
+          files: ["**/internal/voter/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/gomodule/redigo
+            - github.com/redlock/redlock/internal/claim
+            - github.com/redlock/redlock/internal/node
+            - github.com/redlock/redlock/internal/wire
+        panel: # Nothing below the client reaches up to it.
+          list-mode: strict
+          files: ["**/internal/panel/*.go", "**/internal/watchdog/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/redlock/redlock/internal/claim
+            - github.com/redlock/redlock/internal/node
+            - github.com/redlock/redlock/internal/voter
+            - github.com/redlock/redlock/internal/wire
     nolintlint:
       require-explanation: true
       require-specific: true

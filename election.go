@@ -9,6 +9,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // observeInterval is how often Observe looks.
@@ -16,8 +18,7 @@ const observeInterval = 100 * time.Millisecond
 
 // Election describes a leadership that candidates hold in turn.
 type Election struct {
-	lock  lock
-	scope scope
+	lock lock
 }
 
 // Leader is who leads an election.
@@ -29,7 +30,7 @@ type Leader struct {
 // Election returns the election of that name.
 func (c *Client) Election(name string, opts ...Option) *Election {
 	e := new(Election)
-	e.lock.set(c, &e.scope, codeElection, opts, name)
+	e.lock.set(c, wire.Election, opts, name)
 	return e
 }
 
@@ -63,7 +64,7 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 		return Leader{}, err
 	}
 	client := e.lock.client
-	r, survey, err := client.survey(ctx, &e.lock.target)
+	r, survey, err := client.survey(ctx, e.lock.names)
 	if err != nil {
 		return Leader{}, err
 	}
@@ -73,7 +74,7 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 		case survey.proves(holder):
 			return Leader{Value: holder.Value, Fence: holder.Fence}, nil
 		default:
-			return Leader{}, r.unguardedQuorum("could tell who leads")
+			return Leader{}, r.noUnguardedQuorum("could tell who leads")
 		}
 	}
 	return Leader{}, ErrNoLeader

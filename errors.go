@@ -6,17 +6,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/hashicorp/go-multierror"
+
+	"github.com/redlock/redlock/internal/claim"
 )
 
 // Each of these says what to do next. Test for them with [errors.Is].
 var (
 	// ErrHeld means that somebody holds the lock or is ahead in line: wait.
 	ErrHeld = errors.New("held by somebody else")
-	// ErrNoQuorum means that too few nodes could vote: see to them. Each node's
+	// ErrNoQuorum means that too few nodes could vote: check them. Each node's
 	// cause is a [*NodeError] in the same error.
 	ErrNoQuorum = errors.New("no quorum")
 	// ErrLost means that the lease has ended: stop working.
@@ -37,6 +38,10 @@ var (
 	errShutDown = fmt.Errorf("%w: %w", ErrLost, ErrClosed)
 	errGivenUp  = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
 )
+
+var lossReasons = map[claim.Phase]error{
+	claim.Expired: errExpired, claim.Gone: errGone, claim.Revoked: errRevoked, claim.Closed: errShutDown,
+}
 
 // Error is every failure of a call. It names the lock, so that the failures of
 // nested locks can be told apart.
@@ -98,7 +103,7 @@ func contextError(ctx context.Context) error {
 
 func quorumError(votes tally, did string, causes []*NodeError) error {
 	return fmt.Errorf("%w: %d of %d nodes %s, need %d (%w)",
-		ErrNoQuorum, votes.yes, votes.nodes, did, majority(votes.nodes), nodeErrors(causes))
+		ErrNoQuorum, votes.yes, votes.nodes, did, votes.quorum(), nodeErrors(causes))
 }
 
 // nodeErrors gathers causes into one line, in which nodes with the same cause stand together.
@@ -119,29 +124,4 @@ func nodeErrors(causes []*NodeError) error {
 	}
 	all.ErrorFormat = func([]error) string { return strings.Join(texts, "; ") }
 	return all
-}
-
-// guardError is the refusal of a node that may have forgotten a grant.
-type guardError struct {
-	cause string // As the record has it.
-	left  time.Duration
-}
-
-func (e *guardError) Error() string {
-	remedy := "wait"
-	switch e.cause {
-	case "restart":
-		remedy = "wait, or if the nodes are new run `redlock init` (Bootstrap)"
-	case "eviction":
-		remedy = "wait, and set maxmemory-policy noeviction or give it more memory"
-	}
-	return fmt.Sprintf("%s: %s", e.summary(), remedy)
-}
-
-func (e *guardError) summary() string {
-	cause := e.cause
-	if cause == "loss" {
-		cause = "loss of data"
-	}
-	return fmt.Sprintf("restart guard after its %s, %v left", cause, (e.left + time.Second - 1).Truncate(time.Second))
 }

@@ -6,8 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 const readyInterval = 50 * time.Millisecond
@@ -39,37 +43,32 @@ type NodeHealth struct {
 	ChannelErr error
 }
 
-// probe has the nodes run what a grant would.
-func (c *Client) probe(nodes nodeSet) *round {
-	return c.ask(adminOp(c.shared.probe, verbProbe, 0), nodes)
-}
-
 // Ready returns nil as soon as a majority of nodes can vote. Until then it waits,
 // so give it a context with a deadline; it then returns [ErrNoQuorum] with each
 // node's cause, as it does at once for a fault that waiting cannot cure.
 func (c *Client) Ready(ctx context.Context) error { return failed("ready", "", c.ready(ctx)) }
 
 func (c *Client) ready(ctx context.Context) error {
-	var holdUp error
+	var obstacle error
 	for {
-		r := c.probe(everyNode)
+		r := c.ask(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, c.panel.All(), panel.FollowUp)
 		err := r.await(ctx, tally.decided)
 		switch {
-		case c.closed.Load():
+		case c.closed():
 			return ErrClosed
 		case r.tally().won():
 			return nil
 		case err == nil:
-			r.awaitStragglers(ctx)
-			if holdUp = r.noQuorum("can vote"); r.incurable() {
-				return holdUp
+			r.awaitStragglers(ctx, c.now())
+			if obstacle = r.noQuorum("can vote"); r.incurable() {
+				return obstacle
 			}
 			err = c.pause(ctx, readyInterval)
-		case holdUp == nil:
-			holdUp = r.noQuorum("can vote")
+		case obstacle == nil:
+			obstacle = r.noQuorum("can vote")
 		}
 		if err != nil {
-			return fmt.Errorf("%w: %w", err, holdUp)
+			return fmt.Errorf("%w: %w", err, obstacle)
 		}
 	}
 }
@@ -77,34 +76,34 @@ func (c *Client) ready(ctx context.Context) error {
 // Health asks every node whether it can vote, which takes up to NodeTimeout.
 // Without a quorum it returns [ErrNoQuorum] along with the full report.
 func (c *Client) Health(ctx context.Context) (Health, error) {
-	health := Health{Nodes: make([]NodeHealth, len(c.links)), Quorum: c.quorum}
-	c.eachLink(func(l *link) { health.Nodes[l.index] = l.health(ctx) })
+	health := Health{Nodes: make([]NodeHealth, len(c.panel.Voters)), Quorum: c.quorum()}
+	c.panel.Each(func(v *voter.Voter) { health.Nodes[v.Index] = c.nodeHealth(ctx, v) })
 	var causes []*NodeError
 	for _, n := range health.Nodes {
 		if !n.Votes {
 			causes = append(causes, &NodeError{Addr: n.Addr, Err: n.Err})
 		}
 	}
-	health.Voting = len(c.links) - len(causes)
-	health.Spare = health.Voting - c.quorum
+	health.Voting = len(c.panel.Voters) - len(causes)
+	health.Spare = health.Voting - c.quorum()
 	var err error
 	switch {
-	case c.closed.Load():
+	case c.closed():
 		err = ErrClosed
 	case health.Spare < 0:
-		err = quorumError(tally{nodes: len(c.links), yes: health.Voting}, "can vote", causes)
+		err = quorumError(tally{nodes: len(c.panel.Voters), yes: health.Voting}, "can vote", causes)
 	}
 	return health, failed("health", "", err)
 }
 
-func (l *link) health(ctx context.Context) NodeHealth {
-	health := NodeHealth{Addr: l.addr}
+func (c *Client) nodeHealth(ctx context.Context, v *voter.Voter) NodeHealth {
+	health := NodeHealth{Addr: v.Addr}
 	// The first probe may wait for a dial, so the second is the one timed.
 	for range 2 {
 		began := time.Now()
-		health.Err, health.Latency = l.askAlone(ctx, verbProbe).err, 0
-		if guard, ok := errors.AsType[*guardError](health.Err); ok {
-			health.GuardLeft = guard.left
+		health.Err, health.Latency = c.askAlone(ctx, v, wire.Op{Verb: wire.Probe}).Err, 0
+		if guard, ok := errors.AsType[*voter.GuardError](health.Err); ok {
+			health.GuardLeft = guard.Left
 		} else if health.Err != nil {
 			break
 		}
@@ -114,16 +113,15 @@ func (l *link) health(ctx context.Context) NodeHealth {
 		health.GuardLeft = 0
 	}
 	if health.Latency > 0 {
-		health.ChannelErr = l.node.SubscribeErr(ctx)
+		health.ChannelErr = v.ChannelErr(ctx)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	health.Server, health.Version, health.Role = l.facts.Server, l.facts.Version, l.facts.Role
-	health.EvictionPolicy, health.CanEvict = l.facts.Policy, l.facts.CanEvict()
+	facts := v.Facts()
+	health.Server, health.Version, health.Role = facts.Server, facts.Version, facts.Role
+	health.EvictionPolicy, health.CanEvict = facts.Policy, facts.CanEvict()
 	return health
 }
 
-// Bootstrap is an operator's word that the nodes are new, so that they need not
+// Bootstrap declares that the nodes are new, so that they need not
 // wait out the restart guard. It acts only if every node answers, and otherwise
 // returns [ErrNoQuorum]; and only if none shows a past grant, and otherwise
 // returns [ErrInvalid].
@@ -131,20 +129,22 @@ func (l *link) health(ctx context.Context) NodeHealth {
 // Do not call it from start-up code: nodes that all restarted empty look new
 // too, while their holders' leases are still valid.
 func (c *Client) Bootstrap(ctx context.Context) error {
-	identities := make([]string, len(c.links))
+	identities := make([]string, len(c.panel.Voters))
 	// The first pass only looks; the second names the servers that it saw.
 	for range 2 {
-		answers := make([]answer, len(c.links))
-		c.eachLink(func(l *link) { answers[l.index] = l.askAlone(ctx, verbBootstrap+identities[l.index]) })
+		answers := make([]voter.Answer, len(c.panel.Voters))
+		c.panel.Each(func(v *voter.Voter) {
+			answers[v.Index] = c.askAlone(ctx, v, wire.Op{Verb: wire.Bootstrap, Subject: identities[v.Index]})
+		})
 		var silent, used []*NodeError
 		for i, a := range answers {
-			switch cause := (&NodeError{Addr: c.links[i].addr, Err: a.err}); {
-			case a.err != nil:
+			switch cause := (&NodeError{Addr: c.panel.Voters[i].Addr, Err: a.Err}); {
+			case a.Err != nil:
 				silent = append(silent, cause)
-			case a.report == nil:
-			case a.report[0] == "new" && len(a.report) == 2:
-				identities[i] = a.report[1]
-			case a.report[0] == "changed":
+			case a.Reply == nil:
+			case a.Says(wire.New):
+				identities[i] = a.Reply.Identity
+			case a.Says(wire.Changed):
 				cause.Err = errors.New("restarted meanwhile: try again")
 				silent = append(silent, cause)
 			default:
@@ -153,7 +153,7 @@ func (c *Client) Bootstrap(ctx context.Context) error {
 			}
 		}
 		switch {
-		case c.closed.Load():
+		case c.closed():
 			return failed("bootstrap", "", ErrClosed)
 		case len(used) > 0:
 			return failed("bootstrap", "", fmt.Errorf(
@@ -165,21 +165,13 @@ func (c *Client) Bootstrap(ctx context.Context) error {
 	return nil
 }
 
-// eachLink calls f for all nodes at once, and waits.
-func (c *Client) eachLink(f func(*link)) {
-	var group sync.WaitGroup
-	for _, l := range c.links {
-		group.Go(func() { f(l) })
-	}
-	group.Wait()
-}
-
-// askAlone runs an operator's verb on this node only.
-func (l *link) askAlone(ctx context.Context, verb string) answer {
-	r := l.client.ask(adminOp(l.client.shared.probe, verb, 0), nodeSet(0).with(l.index))
+// askAlone runs an operation that is about no lock on one node.
+func (c *Client) askAlone(ctx context.Context, v *voter.Voter, op wire.Op) voter.Answer {
+	op.Names = wire.NoLock
+	r := c.ask(op, claim.Only(v.Index), panel.FollowUp)
 	if err := r.await(ctx, tally.complete); err != nil {
-		return answer{err: err}
+		return voter.Answer{Err: err}
 	}
 	_, answers := r.snapshot()
-	return answers[l.index]
+	return answers[v.Index]
 }

@@ -8,6 +8,10 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // Status is a lock as the nodes showed it. It may be out of date at once.
@@ -62,8 +66,8 @@ func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 	if err := l.usable(ctx); err != nil {
 		return Status{Name: name}, err
 	}
-	r, _, err := c.survey(ctx, &l.target)
-	r.awaitStragglers(ctx)
+	r, _, err := c.survey(ctx, l.names)
+	r.awaitStragglers(ctx, c.now())
 	if err != nil && ctx.Err() == nil {
 		err = r.noQuorum("answered")
 	}
@@ -73,9 +77,9 @@ func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 // survey is every node's view of one lock.
 type survey []NodeStatus
 
-// survey inspects t until the missing views cannot change who holds it.
-func (c *Client) survey(ctx context.Context, t *target) (*round, survey, error) {
-	r := c.ask(adminOp(t, verbInspect, 0), everyNode)
+// survey inspects a lock until the missing views cannot change who holds it.
+func (c *Client) survey(ctx context.Context, names []string) (*round, survey, error) {
+	r := c.ask(wire.Op{Verb: wire.Inspect, Names: names}, c.panel.All(), panel.NewWork)
 	var s survey
 	err := r.await(ctx, func(votes tally) bool {
 		if !votes.decided() {
@@ -94,35 +98,23 @@ func readSurvey(r *round) survey {
 	_, answers := r.snapshot()
 	s := make(survey, len(answers))
 	for i, a := range answers {
-		if s[i].Err = a.err; a.err == nil {
-			s[i] = parseView(a.report)
+		if s[i].Err = a.Err; a.Err == nil {
+			s[i] = viewOf(a.Reply)
 		}
-		s[i].Addr, s[i].Guarded = r.client.links[i].addr, a.guard != nil
+		s[i].Addr, s[i].Guarded = r.panel.Voters[i].Addr, a.Guard != nil
 	}
 	return s
 }
 
-func parseView(report []string) NodeStatus {
-	if len(report) < 3 || len(report)%2 == 0 {
-		return NodeStatus{Err: nonsense(report)}
+func viewOf(reply *wire.Reply) NodeStatus {
+	if reply == nil {
+		return NodeStatus{Err: wire.Nonsense(nil)}
 	}
-	var numbers numberReader
-	view := NodeStatus{
-		Held:     report[0] != "free",
-		Foreign:  report[0] == "foreign",
-		TimeLeft: numbers.millis(report[1]),
-		Waiters:  int(numbers.read(report[2])),
-	}
-	for pair := range slices.Chunk(report[3:], 2) {
-		holder, err := parseHolder(pair[1])
-		if err != nil {
-			return NodeStatus{Err: err}
-		}
-		holder.TimeLeft, holder.Nodes = numbers.millis(pair[0]), 1
-		view.Holders = append(view.Holders, holder)
-	}
-	if numbers.bad {
-		return NodeStatus{Err: nonsense(report[:3])}
+	view := NodeStatus{Held: reply.Word != wire.Free, Foreign: reply.Word == wire.Foreign, TimeLeft: reply.Life, Waiters: reply.Waiters}
+	for _, h := range reply.Holders {
+		view.Holders = append(view.Holders, Holder{
+			ID: h.Owner.String(), Kind: kinds[h.Kind], Label: h.Label, Value: h.Proposal, Fence: h.Fence, TimeLeft: h.Life, Nodes: 1,
+		})
 	}
 	return view
 }
@@ -149,12 +141,12 @@ func (s survey) proves(h Holder) bool {
 		_, seen := slices.BinarySearchFunc(view.Holders, h, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) })
 		return view.Guarded && seen
 	})
-	return h.Nodes-onGuarded >= majority(len(s))
+	return h.Nodes-onGuarded >= claim.Majority(len(s))
 }
 
 // holders returns those whose sightings, with the nodes that cannot tell, make a majority.
 func (s survey) holders() []Holder {
-	quorum := majority(len(s))
+	quorum := claim.Majority(len(s))
 	sightings, onGuarded := map[string][]Holder{}, map[string]int{}
 	for _, view := range s {
 		for _, holder := range view.Holders {
@@ -197,7 +189,7 @@ func majorityLife(lives []time.Duration, quorum int) time.Duration {
 }
 
 func (s survey) status(name string) Status {
-	quorum := majority(len(s))
+	quorum := claim.Majority(len(s))
 	status := Status{Name: name, Holders: s.holders(), Nodes: s}
 	var lives []time.Duration
 	for _, view := range s {

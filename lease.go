@@ -6,19 +6,25 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // Lease is one acquisition of a lock. It is safe for concurrent use. Once it
 // has ended, by Unlock, Detach or loss, it never comes back.
 type Lease struct {
-	claim  *claim
-	values context.Context // That of the call that acquired it.
+	attempt *attempt
+	values  context.Context // That of the call that acquired it.
 
-	// Guarded by claim.mu.
+	// Guarded by attempt.mu.
 	cause    error // Why it ended; context.Canceled if the holder ended it.
 	limit    *limit
 	contexts *contexts // Nil until one is asked for.
 	given    bool      // It was unlocked or detached.
+
+	ownOnce sync.Once
+	own     context.Context // What Context returns.
 
 	unlockOnce sync.Once
 	unlockErr  error
@@ -27,24 +33,30 @@ type Lease struct {
 // Fence returns a number below 2^53 that is above the fence of every earlier
 // lease that conflicts with this one. Storage that remembers the highest fence
 // it has seen can refuse the writes of a holder that was paused past its lease.
-func (l *Lease) Fence() uint64 { return l.claim.fence }
+func (l *Lease) Fence() uint64 { return l.attempt.win.Fence }
 
 // Err returns nil while the lease is valid. Afterwards it returns an error
 // matching [ErrLost], or [context.Canceled] if Unlock or Detach came first. It
 // reads the clock itself, so unlike the context it is right straight after the
 // process was paused.
 func (l *Lease) Err() error {
-	l.claim.mu.Lock()
-	defer l.claim.mu.Unlock()
-	return l.check(l.claim.lock.client.now())
+	now := l.attempt.enter()
+	defer l.attempt.leave(now)
+	return l.check(now)
 }
 
-// check is Err. It needs claim.mu.
-func (l *Lease) check(now instant) error {
-	if l.claim.valid(now) && l.limit != nil && !l.limit.end.after(now) {
-		l.finish(failed("hold", l.claim.lock.name, errExpired))
-		if l.claim.active == 0 {
-			l.claim.end(now, errExpired)
+// check is Err. If that is not nil, leave will see that the lease's contexts have
+// ended, even while another goroutine is still ending them. It needs attempt.mu.
+func (l *Lease) check(now claim.Instant) error {
+	a := l.attempt
+	switch {
+	case l.cause != nil:
+		l.endContexts()
+	case !a.claim.Tick(now):
+		l.finish(a.lossErr())
+	case l.limit != nil && !l.limit.end.After(now):
+		if l.finish(failed("hold", a.lock.name, errExpired)); a.active == 0 {
+			a.claim.End(now, claim.Expired)
 		}
 	}
 	return l.cause
@@ -53,17 +65,17 @@ func (l *Lease) check(now instant) error {
 // Until returns the end of the validity as it stands. Renewal moves it, to no
 // more than RestartGuard ahead. For a lease that has ended it is in the past.
 func (l *Lease) Until() time.Time {
-	l.claim.mu.Lock()
-	defer l.claim.mu.Unlock()
 	present := time.Now()
-	now, until := l.claim.lock.client.now(), l.claim.until
-	if l.check(now) != nil && until.after(now) {
+	now := l.attempt.enter()
+	defer l.attempt.leave(now)
+	ended, until := l.check(now) != nil, l.attempt.claim.Until()
+	if ended && until.After(now) {
 		return present
 	}
-	if l.limit != nil && until.after(l.limit.end) {
+	if l.limit != nil && until.After(l.limit.end) {
 		until = l.limit.end
 	}
-	return until.time(present, now)
+	return timeOf(until, now, present)
 }
 
 // Extend makes the lease last at least ttl from now, less drift, and subject to
@@ -71,32 +83,22 @@ func (l *Lease) Until() time.Time {
 // It returns [ErrLost] if the lease has ended. After [ErrNoQuorum] or the end of
 // ctx the lease stands as it did, and the extension is retried in the background.
 func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
-	return failed("extend", l.claim.lock.name, l.extend(ctx, ttl))
+	return failed("extend", l.attempt.lock.name, l.extend(ctx, ttl))
 }
 
 func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
-	c := l.claim
-	if err := checkSpan("the TTL", ttl); err != nil {
-		return err
-	}
-	if err := l.lost(); err != nil {
+	a := l.attempt
+	if err := cmp.Or(checkSpan("the TTL", ttl), l.lost()); err != nil {
 		return err
 	}
 	if ctx.Err() != nil {
 		return contextError(ctx)
 	}
-	if err := c.lock.client.admit(ctx); err != nil {
-		return err
-	}
-	defer c.lock.client.dismiss()
-	c.mu.Lock()
-	now := l.claim.lock.client.now()
-	c.askedFor = later(c.askedFor, now.add(ttl), now)
-	c.mu.Unlock()
-	r := c.renew(make(chan struct{}, 1))
-	if r == nil {
-		return l.lost()
-	}
+	now := a.enter()
+	a.claim.Extend(now, ttl)
+	until := a.claim.Until()
+	a.leave(now)
+	r := a.renew(until, newSignal())
 	// A lost round may yet turn out to have lost the lease.
 	err := r.await(ctx, func(votes tally) bool {
 		return votes.won() || votes.complete() || votes.unreachable() || l.Err() != nil
@@ -104,8 +106,8 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 	if lost := l.lost(); lost != nil {
 		return lost
 	}
-	if err == nil && !r.tally().won() {
-		r.awaitStragglers(ctx)
+	if err == nil && !r.tally().won() && !r.dropped() {
+		r.awaitStragglers(ctx, a.lock.client.now())
 		return r.noQuorum("confirmed")
 	}
 	return err
@@ -131,31 +133,31 @@ func (l *Lease) Unlock(_ context.Context) error {
 	if l == nil {
 		return nil
 	}
-	l.unlockOnce.Do(func() { l.unlockErr = failed("unlock", l.claim.lock.name, l.unlock()) })
+	l.unlockOnce.Do(func() { l.unlockErr = failed("unlock", l.attempt.lock.name, l.unlock()) })
 	return l.unlockErr
 }
 
 func (l *Lease) unlock() error {
-	c, client := l.claim, l.claim.lock.client
+	a, client := l.attempt, l.attempt.lock.client
 	// Entering first makes a Close that follows the lease's end wait for the release.
 	open := client.enter()
 	if open {
 		defer client.busy.Done()
 	}
-	c.mu.Lock()
-	if c.holdGrew && c.sharers == 1 && !l.given { // A release only shortens, so write the hold once more.
-		c.mu.Unlock()
-		c.renew(make(chan struct{}, 1))
-		c.mu.Lock()
+	now := a.enter()
+	if a.holdGrew && a.sharers == 1 && !l.given { // A release only shortens, so write the hold once more.
+		until := a.claim.Until()
+		a.leave(now)
+		_ = a.renew(until, newSignal()).await(context.Background(), tally.decided) // It cannot fail without a deadline.
+		now = a.enter()
 	}
 	if l.given {
-		c.mu.Unlock()
+		a.leave(now)
 		return nil
 	}
-	now := l.claim.lock.client.now()
 	lost := errors.Unwrap(l.check(now))
-	last, hold := l.giveUp(now), c.holdUntil-now.mono
-	c.mu.Unlock()
+	last, hold := l.giveUp(now), a.claim.HoldLeft(now)
+	a.leave(now)
 	switch {
 	case !last:
 		return lost
@@ -163,49 +165,53 @@ func (l *Lease) unlock() error {
 		return cmp.Or(lost, ErrClosed)
 	}
 
-	_ = client.admit(context.Background()) // It cannot fail without a deadline.
-	defer client.dismiss()
-	r := c.release(0, func(r *round) {
-		r.signal = make(chan struct{}, 1)
-		if hold > 0 {
-			r.verb, r.life, r.heavy = verbHold, milliseconds(hold), true
-		}
-	})
-	for !r.tally().decided() {
+	r := a.release(now, wire.Release)
+	if hold > 0 {
+		r.Verb, r.Life, r.Heavy = wire.Hold, hold, true
+	}
+	r.signal = newSignal()
+	for r.postRelease(); !r.tally().decided(); {
 		<-r.signal
 	}
 	if lost == nil && !r.tally().won() {
-		r.awaitStragglers(context.Background())
+		r.awaitStragglers(context.Background(), client.now())
 		return r.noQuorum("released")
 	}
 	return lost
 }
 
 // giveUp ends l at its holder's wish, and reports whether it was the last lease
-// on its claim. It needs claim.mu.
-func (l *Lease) giveUp(now instant) (last bool) {
-	c := l.claim
+// of its attempt. It needs attempt.mu.
+func (l *Lease) giveUp(now claim.Instant) (last bool) {
+	a := l.attempt
 	l.given = true
 	l.finish(context.Canceled)
-	delete(c.inner, l)
-	c.sharers--
-	if c.active == 0 && c.held {
-		c.end(now, nil)
+	delete(a.inner, l)
+	if a.sharers--; a.active == 0 {
+		a.claim.End(now, claim.GivenUp)
 	}
-	return c.sharers == 0
+	return a.sharers == 0
 }
 
-// finish ends l and its contexts, unless it has ended. It needs claim.mu.
+// finish ends l, unless it has ended. It needs attempt.mu.
 func (l *Lease) finish(cause error) {
 	if l.cause != nil {
 		return
 	}
 	l.cause = cause
-	l.claim.active--
+	l.attempt.active--
 	if l.limit != nil {
 		l.limit.timer.Stop()
 	}
 	if l.contexts != nil {
-		l.contexts.cancel(cause)
+		l.contexts.cause = cause
+	}
+	l.endContexts()
+}
+
+// endContexts has leave end the contexts of a lease that has ended. It needs attempt.mu.
+func (l *Lease) endContexts() {
+	if l.contexts != nil {
+		l.attempt.finished = append(l.attempt.finished, l.contexts)
 	}
 }

@@ -15,20 +15,20 @@ var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuoru
 
 // line exists while it has a head. It is guarded by Client.mu.
 type line struct {
-	head      *acquisition
+	head      *call
 	followers followers
-	holdUp    error // What keeps the head waiting.
+	obstacle  error // What keeps the head waiting.
 }
 
-// place is an acquisition's position. It is guarded by Client.mu until it heads its line.
+// place is a call's position. It is guarded by Client.mu until it heads its line.
 type place struct {
+	arrival  uint64 // Constant.
 	position position
 	index    int  // Among the followers.
 	waited   bool // It was refused as the head, so its grant says nothing of room for more.
-	// lined is closed once a new head has queued on the nodes. Its predecessor
+	// inQueue is closed once a new head has queued on the nodes. Its predecessor
 	// waits for that, or its release could pass the lock to a younger ticket.
-	lined   chan struct{}
-	ownLine line // Saves an allocation for the one that starts a line.
+	inQueue chan struct{}
 }
 
 type position uint8
@@ -39,115 +39,114 @@ const (
 	heading
 )
 
-// joinLine places a. One that shares, and has not been refused, stays outside
+// joinLine places c. One that shares, and has not been refused, stays outside
 // if nobody waits.
-func (c *Client) joinLine(a *acquisition) position {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch l := c.lines[a.lock.line()]; {
+func (c *call) joinLine() position {
+	c.client.mu.Lock()
+	defer c.client.mu.Unlock()
+	switch l := c.client.lines[c.lock.line]; {
 	case l != nil:
-		a.position = following
-		heap.Push(&l.followers, a)
-	case !a.lock.kind.shared() || a.holdUp != nil:
-		a.position, a.ownLine = heading, line{head: a, holdUp: cmp.Or(a.holdUp, errUnanswered)}
-		c.lines[a.lock.line()] = &a.ownLine
+		c.position = following
+		heap.Push(&l.followers, c)
+	case !c.lock.kind.Shared() || c.obstacle != nil:
+		c.position = heading
+		c.client.lines[c.lock.line] = &line{head: c, obstacle: cmp.Or(c.obstacle, errUnanswered)}
 	}
-	return a.position
+	return c.position
 }
 
-// awaitTurn waits until a heads its line or is let outside.
-func (a *acquisition) awaitTurn(ctx context.Context, from position) (isHead bool, err error) {
-	c := a.lock.client
+// awaitTurn waits until c heads its line or is let outside.
+func (c *call) awaitTurn(ctx context.Context, from position) (isHead bool, err error) {
 	for from == following {
 		select {
-		case <-a.bid.signal:
+		case <-c.signal:
 		case <-ctx.Done():
 		}
-		c.mu.Lock()
-		if l := c.lines[a.lock.line()]; l != nil {
-			a.holdUp = l.holdUp
+		c.client.mu.Lock()
+		if l := c.client.lines[c.lock.line]; l != nil {
+			c.obstacle = l.obstacle
 		}
-		from, a.holdUp = a.position, cmp.Or(a.holdUp, ErrHeld)
-		c.mu.Unlock()
-		if c.closed.Load() || ctx.Err() != nil {
-			return false, a.stopped(ctx) // After Close, leaving passes the word down the line.
+		from, c.obstacle = c.position, cmp.Or(c.obstacle, ErrHeld)
+		c.client.mu.Unlock()
+		if c.client.closed() || ctx.Err() != nil {
+			return false, c.stopped(ctx) // Leaving wakes the next caller, which then sees Close.
 		}
 	}
 	return from == heading, nil
 }
 
-// announceLined lets the previous head go on.
-func (a *acquisition) announceLined() {
-	if a.lined != nil {
-		close(a.lined)
-		a.lined = nil
+// announceInQueue lets the previous head go on.
+func (c *call) announceInQueue() {
+	if c.inQueue != nil {
+		close(c.inQueue)
+		c.inQueue = nil
 	}
 }
 
-// setHoldUp records why the head of a line waits, for its followers' errors too.
-func (c *Client) setHoldUp(head *acquisition, holdUp error) {
-	head.holdUp = holdUp
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	head.waited = true
-	c.lines[head.lock.line()].holdUp = holdUp
+// setObstacle records why the head of a line waits, for its followers' errors too.
+func (c *call) setObstacle(obstacle error) {
+	c.obstacle = obstacle
+	c.client.mu.Lock()
+	defer c.client.mu.Unlock()
+	c.waited = true
+	c.client.lines[c.lock.line].obstacle = obstacle
 }
 
-// leaveLine takes a out of its line, and returns once its successor has queued.
-func (c *Client) leaveLine(a *acquisition, granted bool) {
-	if lined := c.removeFromLine(a, granted); lined != nil {
-		<-lined
+// leaveLine takes c out of its line, and returns once its successor has queued.
+func (c *call) leaveLine(granted bool) {
+	if inQueue := c.removeFromLine(granted); inQueue != nil {
+		<-inQueue
 	}
 }
 
-func (c *Client) removeFromLine(a *acquisition, granted bool) (lined chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	l := c.lines[a.lock.line()]
+func (c *call) removeFromLine(granted bool) (inQueue chan struct{}) {
+	c.client.mu.Lock()
+	defer c.client.mu.Unlock()
+	l := c.client.lines[c.lock.line]
 	switch {
 	case l == nil:
 		return nil
-	case a.position == following:
-		heap.Remove(&l.followers, a.index)
-	case a.position == heading && len(l.followers) == 0:
-		a.announceLined()
-		delete(c.lines, a.lock.line())
+	case c.position == following:
+		heap.Remove(&l.followers, c.index)
+	case c.position == heading && len(l.followers) == 0:
+		c.announceInQueue()
+		delete(c.client.lines, c.lock.line)
 		return nil
-	case a.position == heading && a.lined != nil: // It never queued, so it has nothing to release.
+	case c.position == heading && c.inQueue != nil: // It never queued, so it has nothing to release.
 		l.head = l.callNext(heading)
-		l.head.lined = a.lined
-	case a.position == heading:
-		lined = make(chan struct{})
+		l.head.inQueue = c.inQueue
+	case c.position == heading:
+		inQueue = make(chan struct{})
 		l.head = l.callNext(heading)
-		l.head.lined = lined
+		l.head.inQueue = inQueue
 	}
 	if !granted {
-		return lined
+		return inQueue
 	}
-	l.holdUp = ErrHeld
-	if kind := a.lock.kind; kind.shared() && l.head.lock.kind == kind && !a.waited {
+	l.obstacle = ErrHeld
+	if kind := c.lock.kind; kind.Shared() && l.head.lock.kind == kind && !c.waited {
 		for range 2 {
 			if len(l.followers) > 0 && l.followers[0].lock.kind == kind {
 				l.callNext(outside)
 			}
 		}
 	}
-	return lined
+	return inQueue
 }
 
-func (l *line) callNext(to position) *acquisition {
+func (l *line) callNext(to position) *call {
 	next := l.followers[0]
 	heap.Pop(&l.followers)
 	next.position = to
-	nudge(next.bid.signal)
+	nudge(next.signal)
 	return next
 }
 
 // followers is a heap by arrival.
-type followers []*acquisition
+type followers []*call
 
 func (f followers) Len() int           { return len(f) }
-func (f followers) Less(i, j int) bool { return f[i].attempt.arrival < f[j].attempt.arrival }
+func (f followers) Less(i, j int) bool { return f[i].arrival < f[j].arrival }
 
 func (f followers) Swap(i, j int) {
 	f[i], f[j] = f[j], f[i]
@@ -155,9 +154,9 @@ func (f followers) Swap(i, j int) {
 }
 
 func (f *followers) Push(x any) {
-	a, _ := x.(*acquisition)
-	a.index = len(*f)
-	*f = append(*f, a)
+	c, _ := x.(*call)
+	c.index = len(*f)
+	*f = append(*f, c)
 }
 
 func (f *followers) Pop() any {

@@ -1,26 +1,19 @@
 package redlock
 
-// Finding locks by SCAN, on connections of its own so that locking is not held up.
+// Finding the locks that are held.
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
-	"github.com/gomodule/redigo/redis"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
 )
 
-const (
-	scanPage    = 500 // Keys looked at by one SCAN.
-	listPageLen = 256 // Locks inspected at once.
-)
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+const listPageLen = 256 // Locks inspected at once.
 
 // List yields the status of each lock of this library's that is held and whose
 // name begins with namePrefix, which is plain text, sorted by name. A lock held
@@ -75,66 +68,39 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 		causes    []*NodeError
 		unguarded int
 	)
-	c.eachLink(func(l *link) {
-		names, err := l.scan(scanCtx, namePrefix)
+	c.panel.Each(func(v *voter.Voter) {
+		names, err := c.scanNode(scanCtx, v, namePrefix)
 		mu.Lock()
 		defer mu.Unlock()
 		if err != nil {
-			causes = append(causes, &NodeError{Addr: l.addr, Err: err})
+			causes = append(causes, &NodeError{Addr: v.Addr, Err: err})
 			return
 		}
 		for _, name := range names {
 			found[name] = true
 		}
-		if l.is(linkVoting) {
-			if unguarded++; unguarded == c.quorum {
+		if v.State() == voter.Voting {
+			if unguarded++; unguarded == c.quorum() {
 				cancel()
 			}
 		}
 	})
-	switch scanned := len(c.links) - len(causes); {
+	switch scanned := len(c.panel.Voters) - len(causes); {
 	case ctx.Err() != nil:
 		return nil, contextError(ctx)
-	case c.closed.Load():
+	case c.closed():
 		return nil, ErrClosed
-	case scanned < c.quorum:
-		return nil, quorumError(tally{nodes: len(c.links), yes: scanned}, "were scanned", causes)
+	case scanned < c.quorum():
+		return nil, quorumError(tally{nodes: len(c.panel.Voters), yes: scanned}, "were scanned", causes)
 	}
 	return slices.Sorted(maps.Keys(found)), nil
 }
 
-func (l *link) scan(ctx context.Context, namePrefix string) (names []string, err error) {
+func (c *Client) scanNode(ctx context.Context, v *voter.Voter, namePrefix string) ([]string, error) {
 	// A node that is down, or no independent master, shows it here.
-	if err := l.askAlone(ctx, verbInspect).err; err != nil {
+	if err := c.askAlone(ctx, v, wire.Op{Verb: wire.Inspect}).Err; err != nil {
 		return nil, err
 	}
-	conn, err := l.node.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	prefix := l.client.config.Prefix
-	// Embedded nodes cannot match bytes that are not UTF-8, so the pattern stops before any.
-	text, _, _ := strings.Cut(strings.ToValidUTF8(prefix+namePrefix, "\x00"), "\x00")
-	pattern := globEscaper.Replace(text) + "*"
-	for cursor := ""; cursor != "0"; {
-		var keys []string
-		page, err := redis.Values(conn.Do("SCAN", cmp.Or(cursor, "0"), "MATCH", pattern, "COUNT", scanPage, "TYPE", "string"))
-		if err == nil {
-			_, err = redis.Scan(page, &cursor, &keys)
-		}
-		keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix+namePrefix) })
-		if err == nil && len(keys) > 0 {
-			keys, err = redis.Strings(conn.Do("EVAL", redis.Args{listScript, len(keys)}.AddFlat(keys)...))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("scan: %w", err)
-		}
-		for _, key := range keys {
-			if name := strings.TrimPrefix(key, prefix); checkName(name) == nil {
-				names = append(names, name)
-			}
-		}
-	}
-	return names, nil
+	names, err := v.Scan(ctx, namePrefix)
+	return slices.DeleteFunc(names, func(name string) bool { return checkName(name) != nil }), err
 }

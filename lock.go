@@ -9,65 +9,58 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
 )
 
-// lock describes a lock. It is immutable once it is set.
+// lock describes a lock. It is constant once it is in use.
 type lock struct {
 	client *Client
-	*scope
 	options
-	kind     kindCode
-	permits  int    // A semaphore's.
-	proposal string // A campaign's value.
-	err      error  // Why every call is invalid.
+	kind     wire.Kind
+	name     string   // For people.
+	names    []string // Sorted and distinct.
+	line     string   // The same for calls that queue behind each other in this client.
+	permits  int      // A semaphore's.
+	proposal string   // A campaign's value.
+	err      error    // Why every call is invalid.
 }
 
-// scope is the names that a lock covers.
-type scope struct {
-	name  string   // For people.
-	names []string // Sorted and distinct.
-	target
-	id [1]string // The one name, for which it also backs names, or a digest of several.
-}
-
-// line is the same for calls that queue behind each other in this client.
-func (s *scope) line() string { return s.id[0] }
-
-// set describes a lock on names, using s as its scope.
-func (l *lock) set(c *Client, s *scope, kind kindCode, opts []Option, names ...string) {
-	*l = lock{client: c, scope: s, kind: kind, options: options{ttl: c.config.TTL, label: c.label}}
+// set describes a lock on names, which it keeps and may reorder.
+func (l *lock) set(c *Client, kind wire.Kind, opts []Option, names ...string) {
+	*l = lock{client: c, kind: kind, options: options{label: c.label}}
+	l.terms = claim.Terms{TTL: c.config.TTL, Guard: c.config.RestartGuard}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&l.options)
 		}
 	}
-	l.err = cmp.Or(s.set(c.config.Prefix, names), l.check())
-	s.small = s.small && len(l.label) <= 256 && kind != codeElection
+	l.terms.Validity = c.validity(l.terms.FirstLife())
+	l.err = cmp.Or(l.setNames(names), l.check())
 }
 
-func (s *scope) set(prefix string, names []string) error {
-	s.names = append(s.id[:0], names...)
-	slices.Sort(s.names)
-	s.names = slices.Compact(s.names)
-	if len(s.names) == 0 || len(s.names) > MaxNames {
-		return invalid("there are %d names, and there must be 1 to %d", len(s.names), MaxNames)
+func (l *lock) setNames(names []string) error {
+	slices.Sort(names)
+	l.names = slices.Compact(names)
+	if len(l.names) == 0 || len(l.names) > MaxNames {
+		return invalid("there are %d names, and there must be 1 to %d", len(l.names), MaxNames)
 	}
-	s.name, s.id[0] = s.names[0], s.names[0]
-	for _, name := range s.names {
+	l.name, l.line = l.names[0], l.names[0]
+	for _, name := range l.names {
 		if err := checkName(name); err != nil {
-			s.name = name
+			l.name = name
 			return err
 		}
 	}
-	if len(s.names) > 1 {
+	if len(l.names) > 1 {
 		const shown = 3
-		s.name = strings.Join(s.names[:min(shown, len(s.names))], ", ")
-		if len(s.names) > shown {
-			s.name += fmt.Sprintf(" and %d more", len(s.names)-shown)
+		l.name = strings.Join(l.names[:min(shown, len(l.names))], ", ")
+		if len(l.names) > shown {
+			l.name += fmt.Sprintf(" and %d more", len(l.names)-shown)
 		}
-		s.id[0] = digestNames(s.names)
+		l.line = wire.Digest(l.names)
 	}
-	s.target.set(prefix, s.names...)
 	return nil
 }
 
@@ -75,14 +68,18 @@ func checkName(name string) error {
 	switch {
 	case name == "":
 		return invalid("the name is empty")
-	case strings.HasPrefix(name, reserved):
-		return invalid("names that begin with %q are reserved", reserved)
+	case strings.HasPrefix(name, wire.Reserved):
+		return invalid("names that begin with %q are reserved", wire.Reserved)
 	}
 	return checkText("the name", name)
 }
 
-// tries reports whether the options turn every call into a TryLock.
-func (l *lock) tries() bool { return l.bounded && l.wait <= 0 }
+// value returns what an attempt at l writes.
+func (l *lock) value(owner wire.Owner, win claim.Win) wire.Value {
+	return wire.Value{
+		Kind: l.kind, Owner: owner, Fence: win.Fence, Slot: win.Slot, Permits: l.permits, Proposal: l.proposal, Label: l.label,
+	}
+}
 
 // acquire is Lock if wait is set, and else TryLock.
 func (l *lock) acquire(ctx context.Context, wait bool) (*Lease, error) {
@@ -92,17 +89,17 @@ func (l *lock) acquire(ctx context.Context, wait bool) (*Lease, error) {
 	if lease, err := l.reenter(ctx); lease != nil || err != nil {
 		return lease, failed("lock", l.name, err)
 	}
-	if !wait || l.tries() {
-		return l.run(ctx, "lock", (*acquisition).try)
+	if !wait || l.bounded && l.wait <= 0 {
+		return l.run(ctx, "lock", (*call).try)
 	}
-	return l.run(ctx, "lock", (*acquisition).wait)
+	return l.run(ctx, "lock", (*call).wait)
 }
 
 func (l *lock) usable(ctx context.Context) error {
 	switch {
 	case l.err != nil:
 		return l.err
-	case l.client.closed.Load():
+	case l.client.closed():
 		return ErrClosed
 	case ctx.Err() != nil:
 		return contextError(ctx)
@@ -111,20 +108,20 @@ func (l *lock) usable(ctx context.Context) error {
 }
 
 // run acquires l by the given strategy. On error nothing is held.
-func (l *lock) run(ctx context.Context, op string, strategy func(*acquisition, context.Context) error) (*Lease, error) {
+func (l *lock) run(ctx context.Context, op string, strategy func(*call, context.Context) error) (*Lease, error) {
 	done := l.observeAcquire(ctx)
-	a := newAcquisition(ctx, l)
+	c := newCall(ctx, l)
 	err := ErrClosed
 	if l.client.enter() {
-		if err = strategy(a, ctx); err != nil {
-			a.withdraw()
+		if err = strategy(c, ctx); err != nil {
+			c.withdraw()
 		}
 		l.client.busy.Done()
 	}
 	var lease *Lease
 	var fence uint64
 	if err = failed(op, l.name, err); err == nil {
-		lease, fence = &a.claim.first, a.claim.fence
+		lease, fence = &c.attempt.first, c.attempt.win.Fence
 	}
 	if done != nil {
 		done(fence, err)
@@ -141,6 +138,8 @@ func (l *lock) do(ctx context.Context, fn func(context.Context, *Lease) error) (
 	if err != nil {
 		return err
 	}
+	parent, unlink := context.WithCancel(ctx)
+	defer unlink()
 	defer func() {
 		switch unlockErr := lease.Unlock(ctx); {
 		case unlockErr == nil:
@@ -152,6 +151,6 @@ func (l *lock) do(ctx context.Context, fn func(context.Context, *Lease) error) (
 			err = fmt.Errorf("%w; %w", err, unlockErr)
 		}
 	}()
-
-	return fn(lease.derive(ctx), lease)
+	held, _ := lease.watch(parent)
+	return fn(held, lease)
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/redlock/redlock/internal/voter"
 )
 
 // Observer receives events for metrics and traces. Any of its funcs may be nil.
@@ -49,11 +51,13 @@ func (l *lock) observeRenewal(r *round, won bool) {
 	if renew == nil {
 		return
 	}
-	var err error
-	if !won {
-		err = failed("renew", l.name, r.noQuorum("confirmed"))
-	}
-	l.client.events.add(func() { renew(l.info(), err) })
+	l.client.events.add(func() {
+		var err error
+		if !won {
+			err = failed("renew", l.name, r.noQuorum("confirmed"))
+		}
+		renew(l.info(), err)
+	})
 }
 
 func (l *lock) observeEnd(held time.Duration, err error) {
@@ -62,16 +66,16 @@ func (l *lock) observeEnd(held time.Duration, err error) {
 		l.client.events.add(func() { end(l.info(), held, err) })
 	}
 	// A fixed TTL or a maximum hold that runs out is no news, nor is Close.
-	planned := errors.Is(err, ErrClosed) || errors.Is(err, errExpired) && (l.fixed || l.maxHold > 0)
+	planned := errors.Is(err, ErrClosed) || errors.Is(err, errExpired) && (l.terms.Fixed || l.terms.MaxHold > 0)
 	if err != nil && !planned {
 		l.client.events.add(func() { config.Logger.Warn("redlock: lease lost", "name", l.name, "error", err) })
 	}
 }
 
-func (c *Client) observeNode(addr string, first bool, err error) {
+func (c panelEvents) NodeChanged(addr string, first bool, err error) {
 	c.events.add(func() {
-		if guard, guarded := errors.AsType[*guardError](err); guarded {
-			c.config.Logger.Warn("redlock: node does not vote", "node", addr, "cause", guard.summary())
+		if guard, guarded := errors.AsType[*voter.GuardError](err); guarded {
+			c.config.Logger.Warn("redlock: node does not vote", "node", addr, "cause", guard.Summary())
 		} else if err != nil {
 			c.config.Logger.Warn("redlock: node does not vote", "node", addr, "cause", oneLine(err))
 		} else if !first {
@@ -84,8 +88,8 @@ func (c *Client) observeNode(addr string, first bool, err error) {
 }
 
 // tellOfGuard logs, once for each spell, that a wait is due to the restart guard.
-func (c *Client) tellOfGuard(holdUp error) {
-	if guard, ok := errors.AsType[*guardError](holdUp); ok && !c.toldOfGuard.Swap(true) {
+func (c *Client) tellOfGuard(obstacle error) {
+	if guard, ok := errors.AsType[*voter.GuardError](obstacle); ok && c.panel.FirstToTell() {
 		c.events.add(func() { c.config.Logger.Warn("redlock: locks are waiting for the nodes", "cause", guard.Error()) })
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
 )
 
 // Option changes how a lock is acquired and held. Of two that set the same
@@ -12,21 +14,21 @@ import (
 type Option func(*options)
 
 type options struct {
-	ttl, wait        time.Duration
-	minHold, maxHold time.Duration
-	label            string
-	fixed, bounded   bool
+	terms   claim.Terms
+	wait    time.Duration
+	bounded bool // Wait applies.
+	label   string
 }
 
 // WithTTL sets how long the lock outlives a holder that dies. The lease is
 // renewed every third of it, or of RestartGuard if that is shorter, until Unlock.
 func WithTTL(ttl time.Duration) Option {
-	return func(o *options) { o.ttl, o.fixed = ttl, false }
+	return func(o *options) { o.terms.TTL, o.terms.Fixed = ttl, false }
 }
 
 // WithFixedTTL makes the lease end after ttl, unless [Lease.Extend] lengthens it.
 func WithFixedTTL(ttl time.Duration) Option {
-	return func(o *options) { o.ttl, o.fixed = ttl, true }
+	return func(o *options) { o.terms.TTL, o.terms.Fixed = ttl, true }
 }
 
 // WithWait bounds the wait for the lock, and not the work under it. With zero
@@ -39,13 +41,13 @@ func WithWait(wait time.Duration) Option {
 // Unlock or the holder's exit, so that a job started on many hosts runs once.
 // Nodes that lose their data keep the hold only for RestartGuard.
 func WithMinHold(hold time.Duration) Option {
-	return func(o *options) { o.minHold = hold }
+	return func(o *options) { o.terms.MinHold = hold }
 }
 
 // WithMaxHold ends the lease that long after the grant at the latest, whatever
 // renewal or Extend do. Zero means no limit.
 func WithMaxHold(hold time.Duration) Option {
-	return func(o *options) { o.maxHold = hold }
+	return func(o *options) { o.terms.MaxHold = hold }
 }
 
 // WithLabel sets what [Client.Inspect] shows of the holder, such as a request
@@ -55,18 +57,15 @@ func WithLabel(label string) Option {
 }
 
 func (o *options) check() error {
-	err := cmp.Or(checkSpan("the TTL", o.ttl), checkText("the label", o.label))
-	if o.maxHold != 0 {
-		err = cmp.Or(err, checkSpan("the maximum hold", o.maxHold))
+	err := cmp.Or(checkSpan("the TTL", o.terms.TTL), checkText("the label", o.label))
+	if o.terms.MaxHold != 0 {
+		err = cmp.Or(err, checkSpan("the maximum hold", o.terms.MaxHold))
 	}
-	if o.minHold < 0 || o.minHold > MaxTTL {
-		err = cmp.Or(err, invalid("the minimum hold is %v, and must be from 0 to a year", o.minHold))
+	if o.terms.MinHold < 0 || o.terms.MinHold > MaxTTL {
+		err = cmp.Or(err, invalid("the minimum hold is %v, and must be from 0 to a year", o.terms.MinHold))
 	}
 	return err
 }
-
-// firstLife is what an acquire asks for, a minimum hold aside.
-func (o *options) firstLife() time.Duration { return min(o.ttl, cmp.Or(o.maxHold, o.ttl)) }
 
 func defaultLabel() string {
 	host, _ := os.Hostname() // The pid alone still says something.

@@ -4,127 +4,123 @@ package redlock
 
 import (
 	"context"
-	"math/bits"
+	"errors"
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
 )
 
-func majority(nodes int) int { return nodes/2 + 1 }
+var (
+	errPending = errors.New("no answer yet")
+	errNotSent = errors.New("was not asked")
+)
 
 // tally counts one round's answers. A node that failed neither agreed nor refused.
 type tally struct{ nodes, yes, no, failed int }
 
+func (t tally) quorum() int    { return claim.Majority(t.nodes) }
 func (t tally) pending() int   { return t.nodes - t.yes - t.no - t.failed }
 func (t tally) complete() bool { return t.pending() == 0 }
-func (t tally) won() bool      { return t.yes >= majority(t.nodes) }
-func (t tally) lost() bool     { return t.yes+t.pending() < majority(t.nodes) }
+func (t tally) won() bool      { return t.yes >= t.quorum() }
+func (t tally) lost() bool     { return t.yes+t.pending() < t.quorum() }
 func (t tally) decided() bool  { return t.won() || t.lost() }
 
 // reached reports that a majority answered, one way or the other.
-func (t tally) reached() bool { return t.yes+t.no >= majority(t.nodes) }
+func (t tally) reached() bool { return t.yes+t.no >= t.quorum() }
 
 // unreachable reports that a majority no longer can.
-func (t tally) unreachable() bool { return t.nodes-t.failed < majority(t.nodes) }
+func (t tally) unreachable() bool { return t.nodes-t.failed < t.quorum() }
 
-// nodeSet holds nodes by their index.
-type nodeSet uint16
+// listener follows a round. Its methods are called with no lock held.
+type listener interface {
+	// prepare completes the operation as it leaves, and reports whether to send it.
+	prepare(r *round, now claim.Instant) bool
+	// hear sees the answer of some nodes before it is counted, and returns it as it counts.
+	hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer
+	// counted follows each answer.
+	counted(r *round, before, after tally)
+}
 
-const everyNode = ^nodeSet(0)
-
-func (s nodeSet) has(i int) bool     { return s&(1<<i) != 0 }
-func (s nodeSet) with(i int) nodeSet { return s | 1<<i }
-func (s nodeSet) count() int         { return bits.OnesCount16(uint16(s)) }
-
-// round is one operation and its answers. Every node asked gets one answer
-// within NodeTimeout, if only a failure, so a round needs no timer.
+// round is one operation and its answers. Once it is sent, every node asked gets
+// one answer within NodeTimeout, if only a failure, so a round needs no timer.
 type round struct {
-	operation
-	client *Client
-	sent   instant
-	claim  *claim        // Hears each answer before it is counted. May be nil.
-	signal chan struct{} // Nudged when the answers may decide something. May be nil.
-	part   roundPart
+	panel.Request
+	panel    *panel.Panel
+	began    claim.Instant
+	listener listener      // May be nil.
+	signal   chan struct{} // Nudged when the answers may decide something. May be nil.
+
+	// For an acquire or a renewal: a yes holds for validity from sent. Both are
+	// set as it leaves.
+	sent     claim.Instant
+	validity time.Duration
 
 	mu      sync.Mutex
 	votes   tally
-	heard   nodeSet
-	answers []answer // Nil while every answer is a plain yes.
+	heard   claim.NodeSet
+	answers []voter.Answer // Nil while every answer is a plain yes.
 }
 
-// roundPart says who else must learn of a round's progress.
-type roundPart uint8
-
-const (
-	partNone    roundPart = iota
-	partRenewal           // The watchdog, and the claim's schedule.
-	partRelease           // Close, which waits for it.
-)
-
-// post sends r to the nodes in to, as a cleanup to those in undo, and returns
-// the nodes that may run it. It does not wait.
-func (r *round) post(began time.Time, to, undo nodeSet) (queued nodeSet) {
-	c := r.client
-	to &= 1<<len(c.links) - 1
-	r.votes.nodes = to.count()
-	r.seal()
-	request := node.Request[*round]{
-		Op:     r,
-		Began:  began,
-		Weight: r.weight(),
-		Lone:   r.signal != nil && r.target.small && len(c.rounds) <= 1,
-	}
-	for i, l := range c.links {
-		if !to.has(i) {
-			continue
-		}
-		request.Cleanup = undo.has(i)
-		mayRun, err := l.node.Submit(request)
-		if mayRun {
-			queued = queued.with(i)
-		}
-		if err != nil {
-			r.record(i, answer{err: err})
-		}
-	}
-	return queued
+// newRound returns a round for all nodes, which can be adjusted until it is posted.
+func newRound(p *panel.Panel, now claim.Instant, op wire.Op) *round {
+	r := &round{panel: p, began: now}
+	r.Op, r.To, r.Source, r.Listener = op, p.All(), r, r
+	return r
 }
 
-// record counts node i's one answer.
-func (r *round) record(i int, a answer) {
-	if r.claim != nil {
-		a = r.claim.hear(r, i, a)
+// post queues r for sending, and does not wait. The caller must hold no lock.
+func (r *round) post() *round {
+	r.votes.nodes = r.To.Count()
+	r.panel.Submit(&r.Request)
+	return r
+}
+
+// Prepare is called as r leaves. A round that is no longer wanted fails on every node.
+func (r *round) Prepare(now claim.Instant) bool {
+	if r.listener == nil || r.listener.prepare(r, now) {
+		return true
+	}
+	r.Answer(r.To, voter.Answer{Err: errNotSent})
+	return false
+}
+
+// Answer counts the one answer of each of nodes.
+func (r *round) Answer(nodes claim.NodeSet, answer voter.Answer) {
+	if r.listener != nil {
+		answer = r.listener.hear(r, nodes, answer)
 	}
 	r.mu.Lock()
 	before := r.votes
-	switch {
-	case a.err != nil:
-		r.votes.failed++
-	case a.refusal != "":
-		r.votes.no++
+	switch count := nodes.Count(); {
+	case answer.Err != nil:
+		r.votes.failed += count
+	case answer.Refused():
+		r.votes.no += count
 	default:
-		r.votes.yes++
+		r.votes.yes += count
 	}
-	r.heard = r.heard.with(i)
-	if !a.plain() {
+	r.heard |= nodes
+	if !answer.Plain() {
 		if r.answers == nil {
-			r.answers = make([]answer, len(r.client.links))
+			r.answers = make([]voter.Answer, len(r.panel.Voters))
 		}
-		r.answers[i] = a
+		for i := range nodes.All() {
+			r.answers[i] = answer
+		}
 	}
-	votes, eventful := r.votes, r.answers != nil
+	after, eventful := r.votes, r.answers != nil
 	r.mu.Unlock()
 
-	justDecided := votes.decided() && !before.decided()
-	if justDecided || eventful || votes.complete() {
+	if eventful || after.decided() && !before.decided() || after.complete() {
 		nudge(r.signal)
 	}
-	switch {
-	case r.part == partRenewal:
-		r.claim.reviewRenewal(r, votes, justDecided)
-	case r.part == partRelease && votes.complete():
-		r.client.busy.Done()
+	if r.listener != nil {
+		r.listener.counted(r, before, after)
 	}
 }
 
@@ -135,17 +131,36 @@ func (r *round) tally() tally {
 }
 
 // snapshot returns the answers so far by node, with errPending for the missing.
-func (r *round) snapshot() (tally, []answer) {
+func (r *round) snapshot() (tally, []voter.Answer) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	answers := make([]answer, len(r.client.links))
+	answers := make([]voter.Answer, len(r.panel.Voters))
 	copy(answers, r.answers)
-	for i := range answers {
-		if !r.heard.has(i) {
-			answers[i].err = errPending
-		}
+	for i := range (r.panel.All() &^ r.heard).All() {
+		answers[i].Err = errPending
 	}
 	return r.votes, answers
+}
+
+// where returns the nodes whose answer so far is such.
+func (r *round) where(such func(voter.Answer) bool) (nodes claim.NodeSet) {
+	_, answers := r.snapshot()
+	for i, answer := range answers {
+		if such(answer) {
+			nodes |= claim.Only(i)
+		}
+	}
+	return nodes
+}
+
+// saying returns the nodes that replied with that word.
+func (r *round) saying(word wire.Word) claim.NodeSet {
+	return r.where(func(a voter.Answer) bool { return a.Says(word) })
+}
+
+// dropped reports that r was no longer wanted when its turn came.
+func (r *round) dropped() bool {
+	return r.where(func(a voter.Answer) bool { return errors.Is(a.Err, errNotSent) }) != 0
 }
 
 // await returns once the tally is enough, which it must be when complete, or ctx ends.
@@ -161,56 +176,63 @@ func (r *round) await(ctx context.Context, enough func(tally) bool) error {
 }
 
 // awaitStragglers gives the last nodes a moment, so that a report covers them too.
-func (r *round) awaitStragglers(ctx context.Context) {
+func (r *round) awaitStragglers(ctx context.Context, now claim.Instant) {
 	const moment = 25 * time.Millisecond
-	ctx, cancel := context.WithTimeout(ctx, max(moment, r.client.now().mono-r.sent.mono))
+	ctx, cancel := context.WithTimeout(ctx, max(moment, now.Mono-r.began.Mono))
 	defer cancel()
 	_ = r.await(ctx, tally.complete) // Those still silent are reported as such.
 }
 
-// ask sends an operation that belongs to no claim.
-func (c *Client) ask(op operation, to nodeSet) *round {
-	now := time.Now()
-	r := &round{operation: op, client: c, sent: c.now(), signal: make(chan struct{}, 1)}
-	r.post(now, to, 0)
-	return r
+// noQuorum explains a round that too few nodes did, such as "granted".
+func (r *round) noQuorum(did string) error {
+	votes, answers := r.snapshot()
+	return r.explain(votes, answers, did)
 }
 
-// admit waits until a caller may start one more round; dismiss ends that round.
-func (c *Client) admit(ctx context.Context) error {
-	if c.tryAdmit() {
-		return nil
+// noUnguardedQuorum is noQuorum for a round in which guarded nodes do not count.
+func (r *round) noUnguardedQuorum(did string) error {
+	votes, answers := r.snapshot()
+	for i, a := range answers {
+		if a.Guard != nil && a.Cause() == nil {
+			answers[i].Err = a.Guard
+			votes.yes--
+		}
 	}
-	select {
-	case c.rounds <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return contextError(ctx)
-	}
+	return r.explain(votes, answers, did)
 }
 
-func (c *Client) tryAdmit() bool {
-	select {
-	case c.rounds <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (c *Client) dismiss() { <-c.rounds }
-
-// pause sleeps between the rounds of a call that polls.
-func (c *Client) pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return contextError(ctx)
-	case <-c.life.Done():
+func (r *round) explain(votes tally, answers []voter.Answer, did string) error {
+	if r.panel.Closing() {
 		return ErrClosed
 	}
+	var causes []*NodeError
+	for _, wantPending := range []bool{false, true} { // errors.As should find a real cause first.
+		for i, a := range answers {
+			if err := a.Cause(); err != nil && errors.Is(err, errPending) == wantPending {
+				causes = append(causes, &NodeError{Addr: r.panel.Voters[i].Addr, Err: err})
+			}
+		}
+	}
+	return quorumError(votes, did, causes)
 }
+
+// incurable reports that waiting cannot bring a majority.
+func (r *round) incurable() bool {
+	return r.ruledOutBy(func(a voter.Answer) bool { return node.IsIncurable(a.Err) })
+}
+
+// inTouch reports that a majority have answered or still may, or else that so
+// many are guarded that no other client can do better.
+func (r *round) inTouch() bool {
+	return !r.tally().unreachable() || r.ruledOutBy(func(a voter.Answer) bool { return a.Guard != nil })
+}
+
+// ruledOutBy reports whether the nodes with such an answer leave no majority by themselves.
+func (r *round) ruledOutBy(such func(voter.Answer) bool) bool {
+	return tally{nodes: r.tally().nodes, failed: r.where(such).Count()}.unreachable()
+}
+
+func newSignal() chan struct{} { return make(chan struct{}, 1) }
 
 func nudge(signal chan<- struct{}) {
 	select {

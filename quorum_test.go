@@ -39,15 +39,3 @@ func TestTallyAgreesWithPlayingOutEveryFuture(t *testing.T) {
 		}
 	}
 }
-
-func TestNodeSetHoldsEveryNode(t *testing.T) {
-	var set nodeSet
-	for i := range MaxNodes {
-		if set.has(i) || !everyNode.has(i) {
-			t.Fatalf("node %d is in %b, or not in everyNode", i, set)
-		}
-		if set = set.with(i).with(i); !set.has(i) || set.count() != i+1 {
-			t.Fatalf("after adding node %d: %b, of %d", i, set, set.count())
-		}
-	}
-}

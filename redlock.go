@@ -15,77 +15,76 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"maps"
+	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/google/uuid"
-)
 
-// maxRounds bounds the rounds that callers wait on at once. More callers queue
-// here, where it costs no NodeTimeout, and the backlog of a healthy node stays short.
-const maxRounds = 2048
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/watchdog"
+	"github.com/redlock/redlock/internal/wire"
+)
 
 // Client takes locks on one set of nodes. It is safe for concurrent use, and
 // one is enough for a process: it keeps two connections to each node.
 type Client struct {
 	config Config // With the defaults filled in.
-	now    func() instant
 	id     string
 	label  string // The default.
-	links  []*link
-	quorum int
-	shared sharedArgs
+	now    func() claim.Instant
 
+	panel    *panel.Panel
+	watchdog *watchdog.Watchdog
+	events   *notifier
 	fences   risingClock
 	arrivals risingClock
-	rounds   chan struct{} // Holds one element for each round that a caller waits on.
-	watchdog *watchdog
-	events   *notifier
-
-	voting      atomic.Int32 // How many links were last seen to vote.
-	toldOfGuard atomic.Bool
 
 	life      context.Context // Ends when Close begins.
 	endLife   context.CancelFunc
-	closed    atomic.Bool    // Set under mu.
 	busy      sync.WaitGroup // Lock calls, and releases without a verdict.
 	closeOnce sync.Once
 
-	mu     sync.Mutex
-	claims map[string]*claim // By ticket: the latest attempt of each call, and every lease.
-	lines  map[string]*line
+	mu       sync.Mutex
+	attempts map[uint64]*attempt // By arrival: the latest of each lock call, and every one that is held.
+	lines    map[string]*line
 }
 
 // New checks config and returns a client, which connects in the background and
 // keeps reconnecting. It does not fail for nodes that are down; see [Client.Ready].
 func New(config Config) (*Client, error) { return newClient(config, readClock) }
 
-func newClient(config Config, now func() instant) (*Client, error) {
+func newClient(config Config, now func() claim.Instant) (*Client, error) {
 	config, addresses, err := config.complete()
 	if err != nil {
 		return nil, &Error{Op: "new", Err: err}
 	}
-	id := newID()
 	c := &Client{
-		config: config,
-		now:    now,
-		id:     id,
-		label:  defaultLabel(),
-		quorum: majority(len(addresses)),
-		shared: newSharedArgs(config),
-		rounds: make(chan struct{}, maxRounds),
-		claims: map[string]*claim{},
-		lines:  map[string]*line{},
+		config: config, id: newID(), label: defaultLabel(), now: now,
+		watchdog: watchdog.Start(now), events: startNotifier(),
+		attempts: map[uint64]*attempt{}, lines: map[string]*line{},
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
-	c.events = startNotifier()
-	c.watchdog = startWatchdog(now)
-	for i, address := range addresses {
-		c.links = append(c.links, newLink(c, i, address))
+	dial := config.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
 	}
-	for _, l := range c.links {
-		l.node.Start(stateKey(config.Prefix) + ":" + id)
+	var dialers []*node.Dialer
+	for _, address := range addresses {
+		dialers = append(dialers, &node.Dialer{
+			Address: address, Timeout: config.NodeTimeout, TLS: config.TLS, Dial: dial, Credentials: config.Credentials,
+		})
 	}
+	c.panel = panel.New(dialers, &voter.Settings{
+		Client: c.id, Prefix: config.Prefix, Guard: config.RestartGuard, NoGuard: config.NoRestartGuard,
+		OwnDial: config.Dial != nil, Scripts: scripts(), Now: now,
+	}, panelEvents{c})
+	c.panel.Start()
 	return c, nil
 }
 
@@ -96,31 +95,84 @@ func newClient(config Config, now func() instant) (*Client, error) {
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
 		c.mu.Lock()
-		c.closed.Store(true)
+		c.panel.BeginClosing()
+		attempts := slices.Collect(maps.Values(c.attempts))
 		c.mu.Unlock()
 		c.endLife()
-		for _, claim := range c.allClaims() {
-			claim.interrupt()
+		for _, a := range attempts {
+			a.interrupt()
 		}
-		c.watchdog.stop()
+		c.watchdog.Stop()
 		c.busy.Wait()
-		for _, l := range c.links {
-			l.close()
-		}
+		c.panel.Close()
 		c.events.stop()
 	})
 	return nil
 }
 
+func (c *Client) closed() bool { return c.panel.Closing() }
+
+func (c *Client) quorum() int { return claim.Majority(len(c.panel.Voters)) }
+
 // enter keeps the connections open until c.busy.Done, unless Close has begun.
 func (c *Client) enter() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed.Load() {
+	if c.closed() {
 		return false
 	}
 	c.busy.Add(1)
 	return true
+}
+
+func (c *Client) register(a *attempt) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.attempts[a.owner.Arrival] = a
+}
+
+func (c *Client) unregister(a *attempt) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.attempts[a.owner.Arrival] == a {
+		delete(c.attempts, a.owner.Arrival)
+	}
+}
+
+// ask posts an operation that belongs to no attempt.
+func (c *Client) ask(op wire.Op, to claim.NodeSet, urgency panel.Urgency) *round {
+	r := newRound(c.panel, c.now(), op)
+	r.To, r.Urgency, r.Heavy, r.signal = to, urgency, true, newSignal()
+	return r.post()
+}
+
+// pause sleeps between the rounds of a call that polls.
+func (c *Client) pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return contextError(ctx)
+	case <-c.life.Done():
+		return ErrClosed
+	}
+}
+
+// panelEvents is the side of a Client that its panel calls.
+type panelEvents struct{ *Client }
+
+func (c panelEvents) MayLackKeys() { c.watchdog.ForceAll() }
+
+// Message finds the attempt that a message is for. A grant to one that was
+// abandoned is given back by that attempt's release. One to a lease that has
+// ended must stand: it may be a minimum hold's.
+func (c panelEvents) Message(from int, message wire.Message) {
+	c.mu.Lock()
+	a := c.attempts[message.Owner.Arrival]
+	c.mu.Unlock()
+	if a != nil {
+		a.receive(from, message)
+	}
 }
 
 func newID() string {

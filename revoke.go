@@ -13,6 +13,11 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 const (
@@ -37,17 +42,17 @@ func (c *Client) forceUnlock(ctx context.Context, l *lock) error {
 	owners, err := c.findOwners(ctx, l)
 	batches := slices.Collect(slices.Chunk(owners, revokeBatch))
 	for pause := time.Millisecond; err == nil && len(batches) > 0; pause = min(2*pause, maxRevokePause) {
-		var holdUp error
+		var obstacle error
 		batches = slices.DeleteFunc(batches, func(owners []string) bool {
 			err := c.revoke(ctx, l, owners)
-			holdUp = cmp.Or(holdUp, err)
+			obstacle = cmp.Or(obstacle, err)
 			return err == nil
 		})
-		if holdUp == nil {
+		if obstacle == nil {
 			break
 		}
 		if err = c.pause(ctx, pause); err != nil {
-			err = fmt.Errorf("%w: %w", err, holdUp)
+			err = fmt.Errorf("%w: %w", err, obstacle)
 		}
 	}
 	return err
@@ -57,12 +62,12 @@ func (c *Client) forceUnlock(ctx context.Context, l *lock) error {
 // one of any majority of unguarded nodes, so it waits until there is one.
 func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
 	for {
-		r := c.ask(adminOp(&l.target, verbInspect, 0), everyNode)
+		r := c.ask(wire.Op{Verb: wire.Inspect, Names: l.names}, c.panel.All(), panel.FollowUp)
 		var s survey
 		sure := false
 		err := r.await(ctx, func(votes tally) bool {
 			s = readSurvey(r)
-			sure = s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Guarded }) >= c.quorum
+			sure = s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Guarded }) >= c.quorum()
 			return sure || votes.complete() || votes.lost()
 		})
 		switch {
@@ -74,7 +79,7 @@ func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
 			err = c.pause(ctx, maxRevokePause)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w: %w", err, r.unguardedQuorum("answered"))
+			return nil, fmt.Errorf("%w: %w", err, r.noUnguardedQuorum("answered"))
 		}
 	}
 }
@@ -86,7 +91,7 @@ func (s survey) owners() ([]string, error) {
 			owners[holder.ID] = true
 		}
 	}
-	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= majority(len(s)) || foreign > 0 && len(owners) == 0 {
+	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= claim.Majority(len(s)) || foreign > 0 && len(owners) == 0 {
 		return nil, invalid("the key was not written by this library, so it is left alone")
 	}
 	return slices.Collect(maps.Keys(owners)), nil
@@ -96,25 +101,17 @@ func (s survey) owners() ([]string, error) {
 // owners' tombstones and none of their keys. Their leases were then over, for good.
 func (c *Client) revoke(ctx context.Context, l *lock, owners []string) error {
 	guard := c.config.RestartGuard
-	r := c.ask(adminOp(&l.target, verbRevoke+strings.Join(owners, " "), milliseconds(guard)), everyNode)
-	cleared, remains := 0, 0
+	r := c.ask(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard}, c.panel.All(), panel.FollowUp)
+	cleared := 0
 	err := r.await(ctx, func(votes tally) bool {
-		cleared, remains = 0, 0
-		_, answers := r.snapshot()
-		for _, a := range answers {
-			if a.report != nil {
-				remains++
-			} else if a.plain() {
-				cleared++
-			}
-		}
-		return cleared >= c.quorum || cleared+votes.pending() < c.quorum
+		cleared = r.where(voter.Answer.Plain).Count()
+		return cleared >= c.quorum() || cleared+votes.pending() < c.quorum()
 	})
 	switch {
-	case err == nil && cleared >= c.quorum && r.sent.add(guard).after(c.now()): // Tombstones outlast that.
+	case err == nil && cleared >= c.quorum() && r.began.Add(guard).After(c.now()): // Tombstones outlast that.
 		return nil
-	case remains > 0:
+	case r.saying(wire.Remains) != 0:
 		return fmt.Errorf("%w: the revoked holder has not let go yet", ErrHeld)
 	}
-	return r.unguardedQuorum("confirmed")
+	return r.noUnguardedQuorum("confirmed")
 }

@@ -1,6 +1,6 @@
 package redlock
 
-// Waiting in line on the nodes. Only the first of this client's callers for a
+// Waiting in line on the nodes. Only the first of this client's callers for c
 // name gets here (line.go). Each acquire that is refused refreshes its queue
 // entry; a release then hands it the key or wakes it, and polling covers the
 // messages that are lost and the holders that send none.
@@ -9,6 +9,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // pollInterval, with up to a third added, keeps a waiter within half a second of
@@ -16,55 +20,54 @@ import (
 const pollInterval = 300 * time.Millisecond
 
 // wait acquires the lock in its turn.
-func (a *acquisition) wait(ctx context.Context) (err error) {
-	if a.lock.bounded {
+func (c *call) wait(ctx context.Context) (err error) {
+	if c.lock.bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, a.lock.wait)
+		ctx, cancel = context.WithTimeout(ctx, c.lock.wait)
 		defer cancel()
 	}
-	client := a.lock.client
-	defer func() { client.leaveLine(a, err == nil) }()
+	defer func() { c.leaveLine(err == nil) }()
 	for {
-		heading, err := a.awaitTurn(ctx, client.joinLine(a))
+		heading, err := c.awaitTurn(ctx, c.joinLine())
 		if err != nil {
 			return err
 		}
 		if heading {
-			return a.waitOnNodes(ctx)
+			return c.waitOnNodes(ctx)
 		}
-		if won, err := a.tryOnce(ctx, verbTry); won || err != nil {
+		if won, err := c.tryOnce(ctx, wire.Try); won || err != nil {
 			return err
 		}
-		a.leap()
-		a.holdUp = a.judge().err
-		a.withdraw()
+		c.skipSlots()
+		c.obstacle = c.judge().err
+		c.withdraw()
 	}
 }
 
 // waitVerb asks for a hand-off where one is safe to take: a waiter that freezes
 // in line then costs no more than a holder that dies.
-func (l *lock) waitVerb() arg {
-	if (l.kind == codeMutex || l.kind == codeElection) && max(l.firstLife(), l.minHold) <= l.client.config.RestartGuard {
-		return verbTake
+func (l *lock) waitVerb() wire.Verb {
+	if (l.kind == wire.Mutex || l.kind == wire.Election) && max(l.terms.FirstLife(), l.terms.MinHold) <= l.terms.Guard {
+		return wire.Take
 	}
-	return verbWait
+	return wire.Wait
 }
 
-func (a *acquisition) waitOnNodes(ctx context.Context) error {
+func (c *call) waitOnNodes(ctx context.Context) error {
 	for {
-		verb := a.lock.waitVerb()
-		if a.cutOff {
-			verb = verbTry
+		verb := c.lock.waitVerb()
+		if c.cutOff {
+			verb = wire.Try
 		}
-		won, err := a.ask(ctx, verb, true)
-		a.queued = a.queued || !a.cutOff
+		won, err := c.ask(ctx, verb, true)
+		c.queued = c.queued || !c.cutOff
 		if !won && err == nil {
-			won, err = a.rest(ctx)
+			won, err = c.rest(ctx)
 		}
 		if won {
-			if won, err = a.conclude(ctx); !won && err == nil {
-				a.giveBack()
-				_, err = a.sleep(ctx, a.losePatience())
+			if won, err = c.conclude(ctx); !won && err == nil {
+				c.giveBack(ctx)
+				_, err = c.sleep(ctx, c.backOff())
 			}
 		}
 		if won || err != nil {
@@ -75,65 +78,65 @@ func (a *acquisition) waitOnNodes(ctx context.Context) error {
 
 // rest follows a round that gave no majority. It returns true if hand-offs
 // bring one, and false when it is time to ask again.
-func (a *acquisition) rest(ctx context.Context) (bool, error) {
-	client, v := a.lock.client, a.judge()
+func (c *call) rest(ctx context.Context) (bool, error) {
+	client, v := c.client, c.judge()
 	if v.outcome == outcomeNoQuorum {
-		if a.round.incurable() {
+		if c.round.incurable() {
 			return false, v.err
 		}
 		client.tellOfGuard(v.err)
 	}
-	client.setHoldUp(a, v.err)
+	c.setObstacle(v.err)
 	pause := pollInterval + rand.N(pollInterval/3)
 	// A waiter that cannot reach a majority would head the line on the rest and
 	// block those who can. It keeps its ticket, and polls from outside.
-	wasCutOff := a.cutOff
-	if a.cutOff = !a.round.inTouch(); a.cutOff || wasCutOff {
-		a.withdraw()
-		if a.cutOff && client.pause(ctx, pause) != nil {
-			return false, a.stopped(ctx)
+	wasCutOff := c.cutOff
+	if c.cutOff = !c.round.inTouch(); c.cutOff || wasCutOff {
+		c.withdraw()
+		if c.cutOff && client.pause(ctx, pause) != nil {
+			return false, c.stopped(ctx)
 		}
 		return false, nil
 	}
 	if v.frees > 0 {
 		pause = min(pause, v.frees)
 	}
-	if s := a.standing(); s.holding != 0 || s.revoked {
+	if s := c.progress(); s.Holding != 0 || s.Revoked {
 		// A release on its way to the other nodes may yet complete the majority.
-		if s, err := a.sleep(ctx, min(a.grace(), pause)); s.majority || s.woken && !s.revoked || err != nil {
-			return s.majority, err
+		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil {
+			return s.Majority, err
 		}
-		a.leap()
-		a.giveBack()
-		if v.outcome == outcomeSplit && !a.lapped() {
-			pause = min(pause, a.losePatience())
+		c.skipSlots()
+		c.giveBack(ctx)
+		if v.outcome == outcomeSplit && !c.triedAllSlots() {
+			pause = min(pause, c.backOff())
 		}
 	}
-	s, err := a.sleep(ctx, pause)
-	return s.majority, err
+	s, err := c.sleep(ctx, pause)
+	return s.Majority, err
 }
 
 // sleep lasts for d, or until the attempt has a majority or is woken. A
 // hand-off that is not soon joined by enough others also cuts it short.
-func (a *acquisition) sleep(ctx context.Context, d time.Duration) (standing, error) {
-	grace, end := a.grace(), a.lock.client.now().mono+d
+func (c *call) sleep(ctx context.Context, d time.Duration) (claim.Progress, error) {
+	grace, end := c.fewRoundTrips(), c.client.now().Mono+d
 	timer := time.NewTimer(d)
 	defer timer.Stop()
-	s := a.standing()
-	for before := s.holding; !s.majority && !s.woken; s = a.standing() {
-		if a.lock.client.closed.Load() {
+	s := c.progress()
+	for before := s.Holding; !s.Majority && !s.Woken; s = c.progress() {
+		if c.client.closed() {
 			return s, ErrClosed
 		}
-		if before == 0 && s.holding != 0 {
-			before = s.holding
-			timer.Reset(min(grace, end-a.lock.client.now().mono))
+		if before == 0 && s.Holding != 0 {
+			before = s.Holding
+			timer.Reset(min(grace, end-c.client.now().Mono))
 		}
 		select {
-		case <-a.bid.signal:
+		case <-c.signal:
 		case <-timer.C:
-			return a.standing(), nil
+			return c.progress(), nil
 		case <-ctx.Done():
-			return standing{}, a.interrupted(ctx)
+			return claim.Progress{}, c.interrupted(ctx)
 		}
 	}
 	return s, nil
@@ -141,10 +144,13 @@ func (a *acquisition) sleep(ctx context.Context, d time.Duration) (standing, err
 
 // giveBack releases the attempt's share of the nodes and keeps the place in
 // line: a new attempt takes over the queue entries first.
-func (a *acquisition) giveBack() {
-	old := a.abandon()
-	verb, _ := a.lock.waitVerb().(string)
-	a.send(verbQueue+verb, false)
-	a.queued = true
-	old.release(0, func(r *round) { r.verb, r.heavy = verbGiveBack, true })
+func (c *call) giveBack(ctx context.Context) {
+	old, _ := c.abandon()
+	verb := wire.QueueWait
+	if c.lock.waitVerb() == wire.Take {
+		verb = wire.QueueTake
+	}
+	c.send(ctx, verb, 0, panel.FollowUp)
+	c.queued = true
+	old.release(c.client.now(), wire.GiveBack).postRelease()
 }

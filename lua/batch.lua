@@ -1,38 +1,63 @@
--- Runs the operations in order.
+-- The batch script: runs the operations in order. internal/wire/op.go writes the call.
 --
--- Nearly all are an acquire of a free name, a renewal or a release, with nobody
--- waiting. A run of those shares its commands: one SET for each acquire, and then
--- one HMGET, HSET, MGET and DEL for them all. Putting a release off is harmless:
--- an acquire that trips over its key ends the run and is tried again.
+-- KEYS[1]          the state hash (see state.lua)
+-- KEYS[2..n+1]     the lock keys of all operations, in order
+-- KEYS[n+2..2n+1]  their side keys, in the same order
+-- ARGV[1]          the plan: for each operation <verb><form><bucket><fence>
+-- ARGV[2]          the life in ms of the brief operations
+-- then as many arguments for each operation as its form, a digit, says:
+--   value              the owner's (see value.lua)
+--   life, buckets      in ms; three hex digits for each of its names
+--   subject, moment    what the verb makes of them
+-- and last the arguments for this node (see state.lua).
+--
+-- The plan's fence is the value's, or for a release the one to hand on.
+--
+-- Reply: {position, word, ...} for each operation that did not plainly succeed,
+-- and at position 0 a note on the node. All strings. In place of no lists at all
+-- it gives 0. The error STALE asks for the node to be vetted again.
+--
+-- Nearly all operations are an acquire of a free name, a renewal or a release, with
+-- nobody waiting. A run of those takes the fast path here, and shares its commands:
+-- one SET for each acquire, and then one HMGET, HSET, MGET and DEL for them all.
+-- Putting a release off is harmless: an acquire that trips over its key ends the run
+-- and is tried again. Everything else goes to general.lua.
 
-local FULL, CONFIRM, RELEASE = 42, 99, 114 -- "*", "c" and "r"
-local plan, briefLife, byte = ARGV[3], ARGV[4], string.byte
-local last = #plan / 20
-local general
+local state = require('state')
+
+local KEYS, ARGV, unpack = KEYS, ARGV, unpack
+local call, try, sub, byte = redis.call, redis.pcall, string.sub, string.byte
+local STALE = 'STALE the node must be vetted again'
+local ENTRY, BUCKET = LAYOUT.PLAN_ENTRY, LAYOUT.BUCKET_DIGITS
+
+if state.stale then
+  return redis.error_reply(STALE)
+end
+
+local plan, briefLife, nameCount = ARGV[1], ARGV[2], state.nameCount
+local replies = {state.note}
+local last = #plan / ENTRY
 
 -- The next operation, its first argument, and its first lock key.
-local position, at, from = 1, 5, 2
+local position, at, from = 1, 3, 2
 while position <= last do
   -- For each name granted or renewed: its key if granted, its operation, bucket and fence.
-  local grants, granted, grantedTo, buckets, fences = 0
-  local releases, released, owners = 0
+  local grants, granted, grantedTo, buckets, fences = 0, nil, nil, nil, nil
+  local releases, released, owners = 0, nil, nil
+  local crowded, guarded = state.crowded, state.guarded
 
   while position <= last do
-    local entry = 20 * position - 19
-    local code, value, to, life, packed = byte(plan, entry), ARGV[at], from, briefLife
-    if code == FULL then
-      local verb = ARGV[at + 1]
-      life, packed = ARGV[at + 2], ARGV[at + 3]
-      to = from + #packed / 3 - 1
-      if verb == 'release' then
-        code = RELEASE
-      elseif verb ~= 'take' and verb ~= 'try' and verb ~= 'wait' then
-        break
-      end
+    local entry = ENTRY * (position - 1)
+    local verb, form = byte(plan, entry + 1, entry + 2)
+    local value, to, life, packed = ARGV[at], from, briefLife, nil
+    if form ~= LAYOUT.BRIEF then
+      life, packed = ARGV[at + 1], ARGV[at + 2]
+      to = from + #packed / BUCKET - 1
     end
+    local renews = verb == LAYOUT.CONFIRM and from == to
     if crowded and call('EXISTS', unpack(KEYS, nameCount + from, nameCount + to)) > 0 then
       break
-    elseif code == RELEASE then
+    elseif verb == LAYOUT.RELEASE then
       if not released then
         released, owners = {0}, {0}
       end
@@ -40,11 +65,15 @@ while position <= last do
         releases = releases + 1
         released[releases], owners[releases] = KEYS[i], value
       end
-    elseif guardLeft == 0 and (from == to or call('EXISTS', unpack(KEYS, from, to)) == 0) then
-      local fence, refused = sub(plan, entry + 4, entry + 19), false
+    elseif guarded or not (verb == LAYOUT.TAKE or verb == LAYOUT.TRY or verb == LAYOUT.WAIT or renews) then
+      break
+    elseif from < to and call('EXISTS', unpack(KEYS, from, to)) > 0 then
+      break
+    else
+      local fence, refused = sub(plan, entry + LAYOUT.PLAN_FENCE, entry + LAYOUT.PLAN_FENCE_END), false
       for i = from, to do
         local key = KEYS[i]
-        if code == CONFIRM then
+        if renews then
           refused = try('GET', key) ~= value or call('PTTL', key) > tonumber(life) or try('PEXPIRE', key, life) ~= 1
         else
           local result = try('SET', key, value, 'NX', 'PX', life)
@@ -53,25 +82,24 @@ while position <= last do
         if refused then
           break
         elseif not granted then
-          granted, grantedTo, buckets, fences = {0}, {0}, {0}, {0} -- Growing a table is dear.
+          granted, grantedTo, buckets, fences = {0}, {0}, {0}, {0} -- Growing a table is slow.
         end
         grants = grants + 1
-        granted[grants], grantedTo[grants], fences[grants] = code ~= CONFIRM and key, position, fence
-        buckets[grants] = packed and sub(packed, 3 * (i - from) + 1, 3 * (i - from) + 3) or sub(plan, entry + 1, entry + 3)
+        granted[grants], grantedTo[grants], fences[grants] = not renews and key, position, fence
+        buckets[grants] = packed and sub(packed, BUCKET * (i - from) + 1, BUCKET * (i - from + 1))
+          or sub(plan, entry + LAYOUT.PLAN_BUCKET, entry + LAYOUT.PLAN_BUCKET_END)
       end
       if refused then
         break
       end
-    else
-      break
     end
     position, from = position + 1, to + 1
-    at = at + (packed and 4 or 1)
+    at = at + (packed and 3 or 1)
   end
 
   if grants > 0 then
-    local marks, found, failure = raise(buckets, fences)
-    if found ~= record then
+    local marks, failure = state.raise(buckets, fences)
+    if not marks then
       for i = 1, grants do
         if granted[i] then
           call('DEL', granted[i])
@@ -93,7 +121,7 @@ while position <= last do
     local values, owned = call('MGET', unpack(released)), 0
     for i = 1, releases do
       local value, owner = values[i], owners[i]
-      if value == owner or (value and sub(value, 1, OWNER_END) == sub(owner, 1, OWNER_END)) then
+      if value == owner or (value and sub(value, 1, LAYOUT.OWNER_END) == sub(owner, 1, LAYOUT.OWNER_END)) then
         owned = owned + 1
         released[owned] = released[i]
       end
@@ -102,35 +130,15 @@ while position <= last do
       call('DEL', unpack(released, 1, owned))
     end
   elseif position <= last then
-    vetted = vetted or call('HMGET', state, 'record')[1] == record
-    if not vetted then
+    local reply
+    reply, at, from = require('general').run(sub(plan, ENTRY * (position - 1) + 1, ENTRY * position), at, from)
+    if state.stale then
       return redis.error_reply(STALE)
-    end
-    -- Lua builds its functions anew on each call, so these wait until they are needed.
-    general = general or (function()
-      -- GENERAL OPERATIONS
-    end)()
-    local entry = 20 * position - 19
-    local op = {value = ARGV[at], fence = sub(plan, entry + 4, entry + 19)}
-    if byte(plan, entry) == FULL then
-      op.verb, op.life, op.buckets = ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
-      at = at + 4
-    else
-      op.verb, op.life, op.buckets = sub(plan, entry, entry), briefLife, sub(plan, entry + 1, entry + 3)
-      at = at + 1
-    end
-    local ok, reply = pcall(general, op, from)
-    if not ok then
-      reply = {'error', tostring(type(reply) == 'table' and reply.err or reply)}
-      if string.find(reply[2], 'READONLY', 1, true) then
-        return redis.error_reply(STALE)
-      end
-    end
-    if reply then
+    elseif reply then
       table.insert(reply, 1, tostring(position))
       replies[#replies + 1] = reply
     end
-    position, from = position + 1, from + #op.buckets / 3
+    position = position + 1
   end
 end
 return replies[1] and replies or 0

@@ -8,18 +8,26 @@
 --   mine       the owner's stored value, if it holds the name
 --   expiry     that of its seat
 
-local function findOwner(name, owner)
+local state, values, side = require('state'), require('value'), require('side')
+
+local call, sub = redis.call, string.sub
+local digits, kindOf, ownerOf, ticketOf = values.digits, values.kindOf, values.ownerOf, values.ticketOf
+
+local holds = {}
+
+function holds.findOwner(name, owner)
   name.mine = nil
   if name.seated then
-    name.mine, name.expiry = seatOf(name, owner)
+    name.mine, name.expiry = require('seats').find(name, owner)
   elseif name.kind and ownerOf(name.value) == owner then
     name.mine = name.value
   end
 end
 
-local function look(index, owner)
-  local name = {key = KEYS[index], side = KEYS[nameCount + index]}
-  name.value = try('GET', name.key)
+-- Reads the name whose lock key is KEYS[index].
+function holds.look(index, owner)
+  local name = {key = KEYS[index], side = KEYS[state.nameCount + index]}
+  name.value = redis.pcall('GET', name.key)
   if type(name.value) == 'table' then
     if not string.find(name.value.err, 'WRONGTYPE', 1, true) then
       error(name.value.err, 0)
@@ -27,55 +35,54 @@ local function look(index, owner)
     name.value = 'not a string'
   end
   name.kind = name.value and kindOf(name.value) or nil
-  name.seated = name.kind and #name.value == 5
+  name.seated = name.kind and #name.value == LAYOUT.MARKER_LEN
   if name.seated then
-    purgeSeats(name)
+    require('seats').purge(name)
   end
-  findOwner(name, owner)
+  holds.findOwner(name, owner)
   return name
 end
 
-local function lifeLeft(name)
-  return name.seated and name.expiry - now() or call('PTTL', name.key)
+function holds.lifeLeft(name)
+  return name.seated and name.expiry - side.now() or call('PTTL', name.key)
 end
 
 -- Returns the value under which the present holders would admit one more, or nil.
-local function admit(name, value, exactSlot)
+function holds.admit(name, value, exactSlot)
   if not name.value then
     return value
-  elseif not SHARED[name.kind or ''] or name.kind ~= kindOf(value) then
+  elseif not values.SHARED[name.kind or ''] or name.kind ~= kindOf(value) then
     return nil
   end
-  return name.kind == 'r' and value or withFreeSlot(name, value, exactSlot)
+  return name.kind == 'r' and value or require('seats').withFreeSlot(name, value, exactSlot)
 end
 
 -- Stores the owner's value, which is admitted or there already, for exactly life.
-local function store(name, value, life)
+function holds.store(name, value, life)
   life = math.max(life, 1)
   if name.mine then
     -- A full server refuses a script's first write, unless it is one like this.
-    call('PEXPIRE', name.key, name.seated and math.max(call('PTTL', name.key), life) or life)
+    call('PEXPIRE', name.key, digits(name.seated and math.max(call('PTTL', name.key), life) or life))
   end
   if name.seated or (name.value and not name.mine) then
-    seat(name, value, life)
+    require('seats').take(name, value, life)
   elseif value ~= name.mine then
-    call('SET', name.key, value, 'PX', life)
+    call('SET', name.key, value, 'PX', digits(life))
     name.value, name.kind = value, kindOf(value)
   end
   name.mine = value
 end
 
 -- Like store, but never shortens: the holder may be counting on an earlier reply.
-local function extend(name, value, life)
-  store(name, value, name.mine and math.max(lifeLeft(name), life) or life)
+function holds.extend(name, value, life)
+  holds.store(name, value, name.mine and math.max(holds.lifeLeft(name), life) or life)
 end
 
-local function drop(name)
+function holds.drop(name)
   if not name.mine then
     return
   elseif name.seated then
-    unseat(name, name.mine, name.expiry)
-    fitMarker(name)
+    require('seats').leave(name)
   else
     call('DEL', name.key)
     name.value, name.kind = false, nil
@@ -84,16 +91,16 @@ local function drop(name)
 end
 
 -- Raises the marks of the buckets, given as one string, and returns the highest before.
-local function mark(packed, fence)
-  local buckets, fences = {}, {}
-  for i = 1, #packed / 3 do
-    buckets[i], fences[i] = sub(packed, 3 * i - 2, 3 * i), fence
+function holds.mark(packed, fence)
+  local width, buckets, fences = LAYOUT.BUCKET_DIGITS, {}, {}
+  for i = 1, #packed / width do
+    buckets[i], fences[i] = sub(packed, width * (i - 1) + 1, width * i), fence
   end
-  local marks, _, failure = raise(buckets, fences)
+  local marks, failure = state.raise(buckets, fences)
   if failure then
     error(failure, 0)
   end
-  local previous = NO_MARK
+  local previous = state.NO_MARK
   for i = 1, #fences do
     if marks[i] > previous then
       previous = marks[i]
@@ -104,14 +111,16 @@ end
 
 -- The refusal {"held", life, ticket, identity}. Nodes give the same identity only
 -- if the same holders are in the way; the ticket is the youngest's, if ours.
-local function heldBy(name)
-  local life = digits(math.max(call('PTTL', name.key) + 1, 0), 1) -- 0 only for no expiry.
+function holds.refusal(name)
+  local life = digits(math.max(call('PTTL', name.key) + 1, 0)) -- 0 only for no expiry.
   if not name.kind then
     return {'held', life, '', redis.sha1hex(name.value or '')}
   elseif not name.seated then
     return {'held', life, ticketOf(ownerOf(name.value)), ownerOf(name.value)}
   end
-  local youngest = call('ZREVRANGEBYLEX', name.side, '(o:~', '[o:', 'LIMIT', '0', '1')[1] or ''
-  local slots = table.concat(starting(name, 's:', '64'))
-  return {'held', life, ticketOf(sub(youngest, 3)), redis.sha1hex(name.kind .. slots)}
+  local youngest = side.last(name, 'o:') or ''
+  local slots = table.concat(side.starting(name, 's:', '64'))
+  return {'held', life, ticketOf(sub(youngest, LAYOUT.MEMBER_OWNER)), redis.sha1hex(name.kind .. slots)}
 end
+
+return holds

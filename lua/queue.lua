@@ -1,10 +1,24 @@
 -- A name's waiters, in ticket order, and passing the name on to the first.
 
+local state, values, side, holds = require('state'), require('value'), require('side'), require('holds')
+
+local call, match, sub = redis.call, string.match, string.sub
+local digits, kindOf, ownerOf, ticketOf = values.digits, values.kindOf, values.ownerOf, values.ticketOf
+
 local WAKE_LIMIT = 64 -- Readers woken at once; each wakes more when it is granted.
+
+local queue = {}
+
+-- Sends a message to the owner's client, and reports whether anybody heard.
+function queue.tell(owner, word, details)
+  local channel = state.key .. ':' .. values.clientOf(owner)
+  local heard = redis.pcall('PUBLISH', channel, word .. ' ' .. owner .. ' ' .. (details or ''))
+  return type(heard) == 'number' and heard > 0
+end
 
 -- Iterates over the live waiters, only those older than ticket if it is given,
 -- and removes the expired ones that it meets.
-local function waiters(name, ticket)
+function queue.waiters(name, ticket)
   local from, to = '[q:', '(q:' .. (ticket or '~')
   local page, size, i = {}, 0, 0
   return function()
@@ -14,15 +28,15 @@ local function waiters(name, ticket)
           return nil
         end
         size = math.min(4 * size + 2, 128)
-        page, i = between(name, from, to, size), 0
+        page, i = side.between(name, from, to, digits(size)), 0
         if #page == 0 then
           return nil
         end
         from = '(' .. page[#page]
       end
       i = i + 1
-      local expiry, verb, life, bucket, value = match(sub(page[i], 58), '^(%d+):(%l+):(%d+):(%x+):(.*)$')
-      if tonumber(expiry) >= now() then
+      if side.expiryOf(page[i]) >= side.now() then
+        local verb, life, bucket, value = match(page[i], '^(%l+):(%d+):(%x+):(.*)$', LAYOUT.MEMBER_REST)
         return {member = page[i], owner = ownerOf(value), verb = verb, life = life, bucket = bucket, value = value}
       end
       call('ZREM', name.side, page[i])
@@ -31,29 +45,36 @@ local function waiters(name, ticket)
 end
 
 -- Returns the first waiter that value must let go first. Readers pass readers.
-local function ahead(name, value)
+function queue.ahead(name, value)
   local reader = kindOf(value) == 'r'
-  for waiter in waiters(name, ticketOf(ownerOf(value))) do
+  for waiter in queue.waiters(name, ticketOf(ownerOf(value))) do
     if not (reader and kindOf(waiter.value) == 'r') then
       return waiter
     end
   end
 end
 
--- Puts op's attempt in line, in place of any other under its ticket.
-local function enqueue(name, op, verb)
-  removeStarting(name, 'q:' .. ticketOf(op.owner))
-  local expiry = digits(now() + ENTRY_LIFE, 13)
-  add(name, ENTRY_LIFE, {table.concat({'q', op.owner, expiry, verb, op.life, sub(op.buckets, 1, 3), op.value}, ':')})
+-- Puts op's attempt in line, in place of any other under its ticket. The verb is
+-- "take" to be handed the key, or "wait" to be woken.
+function queue.join(name, op, verb)
+  side.removeStarting(name, 'q:' .. ticketOf(op.owner))
+  local expiry, bucket = side.stamp(side.now() + side.ENTRY_LIFE), sub(op.buckets, 1, LAYOUT.BUCKET_DIGITS)
+  side.add(name, side.ENTRY_LIFE, {table.concat({'q', op.owner, expiry, verb, digits(op.life), bucket, op.value}, ':')})
+end
+
+-- Takes an attempt, or every attempt under a ticket, out of line.
+function queue.leave(name, ownerOrTicket)
+  return side.removeStarting(name, 'q:' .. ownerOrTicket) > 0
 end
 
 -- Gives the free key to a waiter that is listening. The message comes last:
 -- once it is out, the grant must stand. It names the record's id, since channels
 -- are shared by all databases of a server.
 local function handOff(name, waiter, fence)
-  local previous = mark(waiter.bucket, fence)
-  call('SET', name.key, withFence(waiter.value, fence), 'PX', waiter.life)
-  if tell(waiter.owner, 'grant', table.concat({match(record, '%S+$'), fenceOf(waiter.value), previous, fence}, ' ')) then
+  local previous = holds.mark(waiter.bucket, fence)
+  call('SET', name.key, values.withFence(waiter.value, fence), 'PX', waiter.life)
+  local details = table.concat({match(state.record, '%S+$'), values.fenceOf(waiter.value), previous, fence}, ' ')
+  if queue.tell(waiter.owner, 'grant', details) then
     call('ZREM', name.side, waiter.member)
   else
     call('DEL', name.key)
@@ -62,16 +83,16 @@ end
 
 -- Serves the front of the line, if it can have the name now: by hand-off if there
 -- is a fence to hand on, else by waking it. With a ticket, only older waiters count.
-local function pass(name, fence, ticket)
+function queue.pass(name, fence, ticket)
   local woken = 0
-  for waiter in waiters(name, ticket) do
+  for waiter in queue.waiters(name, ticket) do
     local reader = kindOf(waiter.value) == 'r'
-    if (woken > 0 and not reader) or not admit(name, waiter.value) then
+    if (woken > 0 and not reader) or not holds.admit(name, waiter.value) then
       return
-    elseif fence and waiter.verb == 'take' and guardLeft == 0 then
+    elseif fence and waiter.verb == 'take' and not state.guarded then
       return handOff(name, waiter, fence)
     end
-    tell(waiter.owner, 'wake')
+    queue.tell(waiter.owner, 'wake')
     woken = woken + 1
     if not reader or woken == WAKE_LIMIT then
       return
@@ -79,7 +100,4 @@ local function pass(name, fence, ticket)
   end
 end
 
--- Takes an attempt, or every attempt under a ticket, out of line.
-local function dequeue(name, ownerOrTicket)
-  return removeStarting(name, 'q:' .. ownerOrTicket) > 0
-end
+return queue

@@ -7,36 +7,63 @@
 --   s:<slot>:<owner>                                    a semaphore's seats by slot
 --   t:<owner>:<expiry>                                  a tombstone
 --
--- An expiry is the node's time in ms, as 13 digits.
+-- An expiry is the node's time in ms.
 
-local ENTRY_LIFE = 3000 -- How long a waiter stays in line without a refresh.
+local state, digits = require('state'), require('value').digits
+
+local call = redis.call
+
+local side = {
+  ENTRY_LIFE = 3000, -- How long a waiter stays in line without a refresh.
+  PURGE_LIMIT = '32', -- Bounds the expired members that one operation removes; later ones go on.
+}
+
+-- The node's time, read once for the batch: later than the sending of any operation in it.
+local batchTime
+function side.now()
+  batchTime = batchTime or state.clock()
+  return batchTime
+end
+
+function side.stamp(time) return digits(time, LAYOUT.TIME_DIGITS) end
+
+-- The expiry of a waiter, a seat or a tombstone.
+function side.expiryOf(member)
+  return tonumber(string.sub(member, LAYOUT.MEMBER_EXPIRY, LAYOUT.MEMBER_EXPIRY_END))
+end
 
 -- Returns up to limit members between two bounds of ZRANGEBYLEX.
-local function between(name, from, to, limit)
-  return crowded and call('ZRANGEBYLEX', name.side, from, to, 'LIMIT', '0', limit) or {}
+function side.between(name, from, to, limit)
+  return state.crowded and call('ZRANGEBYLEX', name.side, from, to, 'LIMIT', '0', limit) or {}
 end
 
-local function starting(name, prefix, limit)
-  return between(name, '[' .. prefix, '(' .. prefix .. '~', limit)
+function side.starting(name, prefix, limit)
+  return side.between(name, '[' .. prefix, '(' .. prefix .. '~', limit)
 end
 
-local function removeStarting(name, prefix)
-  return crowded and call('ZREMRANGEBYLEX', name.side, '[' .. prefix, '(' .. prefix .. '~') or 0
+function side.first(name, prefix) return side.starting(name, prefix, '1')[1] end
+
+function side.last(name, prefix)
+  return call('ZREVRANGEBYLEX', name.side, '(' .. prefix .. '~', '[' .. prefix, 'LIMIT', '0', '1')[1]
+end
+
+function side.removeStarting(name, prefix)
+  return state.crowded and call('ZREMRANGEBYLEX', name.side, '[' .. prefix, '(' .. prefix .. '~') or 0
 end
 
 -- Adds members that must last for life.
-local function add(name, life, members)
+function side.add(name, life, members)
   local scored = {}
   for i, member in ipairs(members) do
     scored[2 * i - 1], scored[2 * i] = '0', member
   end
   call('ZADD', name.side, unpack(scored))
-  crowded = true
+  state.crowded = true
   if call('PTTL', name.side) < life then
-    call('PEXPIRE', name.side, life)
+    call('PEXPIRE', name.side, digits(life))
   end
 end
 
-local function tombstone(name, owner)
-  return starting(name, 't:' .. owner, '1')[1]
-end
+function side.tombstone(name, owner) return side.first(name, 't:' .. owner) end
+
+return side

@@ -1,4 +1,4 @@
--- What a lock key holds. Fields have fixed widths; owner.go writes them.
+-- What a lock key holds. Fields have fixed widths; internal/wire/value.go writes them.
 --
 --   rl1:<kind>:<arrival>:<client>:<attempt>:<fence>:<rest>
 --              '---- ticket ----'
@@ -8,35 +8,34 @@
 -- stored like a mutex. From the second on, the key holds the marker "rl1:r" or
 -- "rl1:s", and the holders sit in the side key. Anything else is foreign.
 
-local match, format = string.match, string.format
-local FENCE, FENCE_END = 62, 77
-local SHARED = {r = true, s = true}
+local match, format, sub = string.match, string.format, string.sub
 
-local function digits(number, width) return format('%0' .. width .. '.0f', number) end
+local values = {SHARED = {r = true, s = true}}
 
-local function ticketOf(owner) return sub(owner, 1, 47) end
-local function clientOf(owner) return sub(owner, 16, 47) end
-local function ownerOf(value) return sub(value, 7, OWNER_END) end
-local function fenceOf(value) return sub(value, FENCE, FENCE_END) end
-local function slotOf(value) return sub(value, 79, 83) end
+-- Writes a number in full, padded to width if that is given. No number may reach a
+-- command in any other way: some servers would write 100000000 as 1e+8.
+function values.digits(number, width)
+  return format(width and '%0' .. width .. '.0f' or '%.0f', number)
+end
+
+function values.ticketOf(owner) return sub(owner, 1, LAYOUT.TICKET_LEN) end
+function values.clientOf(owner) return sub(owner, LAYOUT.CLIENT, LAYOUT.CLIENT_END) end
+function values.ownerOf(value) return sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END) end
+function values.fenceOf(value) return sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END) end
+function values.slotOf(value) return sub(value, LAYOUT.SLOT, LAYOUT.SLOT_END) end
+function values.permitsOf(value) return sub(value, LAYOUT.PERMITS, LAYOUT.PERMITS_END) end
 
 -- Returns nil for a foreign value.
-local function kindOf(value)
-  return #value > FENCE_END and match(value, '^rl1:(%l):%x+:%x+:%x+:%d+:') or match(value, '^rl1:([rs])$')
+function values.kindOf(value)
+  return #value > LAYOUT.FENCE_END and match(value, '^rl1:(%l):%x+:%x+:%x+:%d+:') or match(value, '^rl1:([rs])$')
 end
 
-local function withFence(value, fence) return sub(value, 1, FENCE - 1) .. fence .. sub(value, FENCE_END + 1) end
-local function withSlot(value, slot) return sub(value, 1, 78) .. digits(slot, 5) .. sub(value, 84) end
-
--- Sends a message to the owner's client, and reports whether anybody heard.
-local function tell(owner, word, details)
-  local heard = try('PUBLISH', state .. ':' .. clientOf(owner), word .. ' ' .. owner .. ' ' .. (details or ''))
-  return type(heard) == 'number' and heard > 0
+function values.withFence(value, fence)
+  return sub(value, 1, LAYOUT.FENCE - 1) .. fence .. sub(value, LAYOUT.FENCE_END + 1)
 end
 
--- Read once for the batch: later than the sending of any operation in it.
-local batchTime
-local function now()
-  batchTime = batchTime or clock()
-  return batchTime
+function values.withSlot(value, slot)
+  return sub(value, 1, LAYOUT.SLOT - 1) .. values.digits(slot, LAYOUT.SLOT_DIGITS) .. sub(value, LAYOUT.SLOT_END + 1)
 end
+
+return values

@@ -5,6 +5,7 @@ package test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -163,4 +164,44 @@ func TestReentryThatRacesUnlockHoldsLockOrFails(t *testing.T) {
 		})
 	}
 	s.AwaitClean()
+}
+
+// meddler is a context of a user's own type, which calls back when it is asked anything.
+type meddler struct {
+	context.Context
+	meddle func()
+}
+
+func (m meddler) Done() <-chan struct{} {
+	m.meddle()
+	return m.Context.Done()
+}
+
+func (m meddler) Value(key any) any {
+	m.meddle()
+	return m.Context.Value(key)
+}
+
+func TestNoUserCodeStopsALeasesContextFromEnding(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client, stuck := s.Connect(redlock.Config{}), make(chan struct{})
+		defer close(stuck)
+		var blocks atomic.Bool
+		var first *redlock.Lease
+		parent := meddler{t.Context(), func() {
+			if blocks.Load() {
+				<-stuck
+			} else if first != nil {
+				_ = first.Context().Done()
+			}
+		}}
+		first = LockWith(t, parent, client.Mutex("first", redlock.WithFixedTTL(time.Second)))
+		own, derived := first.Context(), redlock.NewContext(parent, first)
+		other := Lock(t, client.Mutex("other", redlock.WithFixedTTL(2*time.Second)))
+		blocks.Store(true)
+		WantSpan(t, "the other lease lasted", Lifetime(t, other), Validity(2*time.Second), 2*time.Second)
+		if own.Err() == nil || derived.Err() == nil {
+			t.Fatalf("the first lease's contexts have the errors %v and %v", own.Err(), derived.Err())
+		}
+	})
 }

@@ -35,33 +35,33 @@ type patch struct{ file, old, new string }
 // Variants lists the mistakes that the checker must catch.
 var Variants = []Variant{
 	{"a quorum one too small", history.Exclusion, []patch{
-		{"quorum.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
+		{"internal/claim/nodes.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
 	}},
 	{"a release without the owner check", history.Exclusion, []patch{
 		{"lua/batch.lua", "if value == owner or ", "if value or "},
-		{"lua/locking.lua", "    drop(name)\n  end\n  for _, name", "    call('DEL', name.key)\n    name.value, name.kind = false, nil\n  end\n  for _, name"},
+		{"lua/locking.lua", "    holds.drop(name)\n  end\n  for _, name", "    redis.call('DEL', name.key)\n    name.value, name.kind = false, nil\n  end\n  for _, name"},
 	}},
 	{"no restart guard", history.Exclusion, []patch{
 		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
 	}},
 	{"validity counted from the reply", history.Exclusion, []patch{
-		{"claim.go", "r.sent.add(r.validity)", "c.lock.client.now().add(r.validity)"},
+		{"attempt.go", "r.sent.Add(r.validity)", "a.lock.client.now().Add(r.validity)"},
 	}},
 	{"a fence taken as the maximum of counters", history.FenceOrder, []patch{
 		// Each node adds one to its own mark, and always reports what that was.
 		{"lua/state.lua", "if mark < fence then", "fence = string.format('%016.0f', tonumber(mark) + 1)\n    do"},
 		{"lua/batch.lua", "granted[i] and marks[i] >= fences[i]", "granted[i]"},
-		{"fence.go", "o.floor = max(o.floor, o.fence)", ""},
-		{"fence.go", "for i, candidate := range offers {", `var highest uint64
+		{"internal/claim/fence.go", "o.Floor = max(o.Floor, o.Fence)", ""},
+		{"internal/claim/fence.go", "for _, candidate := range offers {", `var highest uint64
 			for i, o := range offers {
-				if holding.has(i) {
-					highest = max(highest, o.floor+1)
+				if holding.Has(i) {
+					highest = max(highest, o.Floor+1)
 				}
 			}
 			if highest > 0 {
 				return highest
 			}
-			for i, candidate := range offers {`},
+			for _, candidate := range offers {`},
 	}},
 }
 

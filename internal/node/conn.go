@@ -142,6 +142,14 @@ func (c *Conn) send(command string, args []any) error {
 	return explain(err, c.timeout)
 }
 
+// write sends commands that are encoded already.
+func (c *Conn) write(commands []byte) error {
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	_, err := c.wire.Conn.Write(commands)
+	return err
+}
+
 // receive waits for one reply. It may overlap send.
 func (c *Conn) receive() (reply any, err error) {
 	defer func() {

@@ -29,12 +29,13 @@ type Handler[Op any] interface {
 	Greet(*Conn) error
 	// Down reports why operations are failing, or nil when they are taken again.
 	Down(error)
-	// Encode appends the arguments of EVALSHA for ops.
-	Encode(args []any, ops []Op) []any
+	// Encode appends the script's call for ops, in the server's protocol.
+	Encode(call []byte, ops []Op) []byte
 	// Note receives each batch's note, or nil, before its answers.
 	Note(fields []string) error
-	// Answer and Fail give each submitted operation its one verdict.
-	Answer(op Op, fields []string)
+	// Answer and Fail give each submitted operation its one verdict. Reports are
+	// by position in ops, up to the last that has one. Neither slice may be kept.
+	Answer(ops []Op, reports [][]string)
 	Fail(op Op, err error)
 	// Message receives what is published on the node's channel.
 	Message(payload string)

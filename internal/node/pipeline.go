@@ -4,7 +4,6 @@ package node
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"time"
 )
@@ -18,6 +17,8 @@ const (
 	// linger is how long operations may gather behind an unanswered batch. A
 	// near server answers sooner, and a far one is not kept waiting a round trip.
 	linger = time.Millisecond
+	// directBytes is how much an idle socket takes without waiting for the peer.
+	directBytes = 8 << 10
 )
 
 // Request is an operation and how to carry it.
@@ -25,12 +26,11 @@ type Request[Op any] struct {
 	Op     Op
 	Began  time.Time // The timeout counts from here.
 	Weight int
+	Size   int // In bytes, at most.
 	// Cleanup keeps the operation past its verdict, through timeouts and
 	// outages, until the server has run it. Callers bound their cleanups by
 	// sending one only to undo an operation that was queued.
 	Cleanup bool
-	// Lone says that nothing is likely to follow, so the caller may write it itself.
-	Lone bool
 }
 
 type entry[Op any] struct {
@@ -50,9 +50,9 @@ type pipeline[Op any] struct {
 	sent    []entry[Op] // In wire order.
 	batches []int       // How sent divides: the next reply belongs to sent[:batches[0]].
 
-	writing    bool // Somebody is writing, or the writer has been told to; it owns ops and args.
+	writing    bool // Somebody is writing, or the writer has been told to; it owns ops and call.
 	ops        []Op
-	args       []any
+	call       []byte
 	lastWrite  time.Time
 	quietSince time.Time // The last reply, or the first write after it if that left nothing unanswered.
 
@@ -60,27 +60,30 @@ type pipeline[Op any] struct {
 	lingering, sweeping     bool
 }
 
-// Submit queues an operation behind all earlier ones, and never waits for the
-// server. If err is nil the handler gets the verdict, within the timeout;
-// otherwise err is the verdict. Queued says whether the server may yet run it.
-func (n *Node[Op]) Submit(request Request[Op]) (queued bool, err error) {
+// Submit queues operations behind all earlier ones, and never waits for the
+// server. If err is nil the handler gets their verdicts, within the timeout;
+// otherwise err is the verdict of all. Queued says whether the server may yet run any.
+func (n *Node[Op]) Submit(requests ...Request[Op]) (queued bool, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	err = n.fault
-	if !request.Cleanup {
-		if err == nil && len(n.queue)+len(n.sent) >= MaxBacklog {
-			err = errBacklog
-		}
-		if err != nil {
-			return false, err
+	if err == nil && len(n.queue)+len(n.sent) >= MaxBacklog &&
+		slices.ContainsFunc(requests, func(r Request[Op]) bool { return !r.Cleanup }) {
+		err = errBacklog
+	}
+	for _, request := range requests {
+		if err == nil || request.Cleanup {
+			n.queue, queued = append(n.queue, entry[Op]{Request: request, settled: err != nil}), true
 		}
 	}
-	n.queue = append(n.queue, entry[Op]{Request: request, settled: err != nil})
+	if !queued {
+		return false, err
+	}
 	if err == nil && !n.sweeping {
 		n.sweeping = true
 		n.sweepTimer.Reset(n.dialer.Timeout)
 	}
-	n.dispatch(request.Began)
+	n.dispatch(requests[0].Began)
 	return true, err
 }
 
@@ -91,7 +94,7 @@ func (n *Node[Op]) dispatch(now time.Time) {
 	}
 	n.writing = true
 	// With nothing unanswered the socket's buffer is empty, so a small write cannot block.
-	if len(n.sent) == 0 && n.conn.buffered() && n.queueIsLone() {
+	if len(n.sent) == 0 && n.conn.buffered() && n.queueIsSmall() {
 		n.writeBatch(now)
 		if n.writing = n.due(now); !n.writing {
 			return
@@ -100,9 +103,12 @@ func (n *Node[Op]) dispatch(now time.Time) {
 	signal(n.write)
 }
 
-func (n *Node[Op]) queueIsLone() bool {
-	const most = 4
-	return len(n.queue) <= most && !slices.ContainsFunc(n.queue, func(e entry[Op]) bool { return !e.Lone })
+func (n *Node[Op]) queueIsSmall() bool {
+	size := 0
+	for i := 0; i < len(n.queue) && size <= directBytes; i++ {
+		size += n.queue[i].Size
+	}
+	return size <= directBytes
 }
 
 // due reports whether to send a batch now. If it is only too early, it sets the timer.
@@ -135,7 +141,6 @@ func (n *Node[Op]) writeBatches(ctx context.Context) {
 			return
 		case <-n.write:
 		}
-		runtime.Gosched() // Callers that are ready to run join this batch.
 		n.mu.Lock()
 		for now, more := time.Now(), false; more || n.due(now); now = time.Now() {
 			// What a full batch leaves behind has waited long enough.
@@ -161,14 +166,14 @@ func (n *Node[Op]) writeBatch(now time.Time) (overflowed bool) {
 	n.batches = append(n.batches, size)
 	n.queue = dropFront(n.queue, size)
 	overflowed = len(n.queue) > 0
-	n.args = n.handler.Encode(n.args, n.ops)
+	n.call = n.handler.Encode(n.call[:0], n.ops)
 	conn := n.conn
 
 	n.mu.Unlock()
-	if conn.send("EVALSHA", n.args) != nil {
+	if conn.write(n.call) != nil {
 		conn.Close() // The reader notices, and has the batch sent again.
 	}
-	n.ops, n.args = dropFront(n.ops, len(n.ops)), dropFront(n.args, len(n.args))
+	n.ops = dropFront(n.ops, len(n.ops))
 	n.mu.Lock()
 	return overflowed
 }

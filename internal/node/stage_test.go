@@ -48,11 +48,20 @@ func (r *recorder) Greet(*node.Conn) error     { return r.add("greet") }
 func (r *recorder) Note(fields []string) error { return r.add("note " + strings.Join(fields, " ")) }
 func (r *recorder) Message(payload string)     { _ = r.add("message " + payload) }
 func (r *recorder) Down(error)                 {}
-func (r *recorder) Fail(op string, err error)  { r.Answer(op, []string{"failed:", err.Error()}) }
+func (r *recorder) Fail(op string, err error)  { r.verdict(op, []string{"failed:", err.Error()}) }
 
-func (r *recorder) Encode(args []any, ops []string) []any { return redis.Args(args).AddFlat(ops) }
+func (r *recorder) Encode(call []byte, ops []string) []byte {
+	return append(call, bulks(append([]string{"EVALSHA"}, ops...)...)...)
+}
 
-func (r *recorder) Answer(op string, fields []string) {
+func (r *recorder) Answer(ops []string, reports [][]string) {
+	reports = append(reports, make([][]string, len(ops)-len(reports))...)
+	for i, op := range ops {
+		r.verdict(op, reports[i])
+	}
+}
+
+func (r *recorder) verdict(op string, fields []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if fields == nil {

@@ -92,8 +92,9 @@ func (n *Node[Op]) listen(ctx context.Context, channel string) error {
 // resubscribe drops the subscriber's connection, which cannot tell by itself that it is dead.
 func (n *Node[Op]) resubscribe() {
 	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.subscriber != nil {
-		n.subscriber.Close()
+	subscriber := n.subscriber
+	n.mu.Unlock()
+	if subscriber != nil {
+		subscriber.Close()
 	}
 }

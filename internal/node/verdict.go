@@ -25,6 +25,7 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 	defer n.rewind()
 
 	var batch []entry[Op]
+	var ops []Op
 	for {
 		reply, err := conn.receive()
 		switch {
@@ -48,19 +49,25 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 			return answered, err
 		}
 		answered = true
-		for i := range batch {
-			if batch[i].settled {
-				continue
-			}
-			var fields []string
-			if i < len(reports) {
-				fields = reports[i]
-			}
-			n.handler.Answer(batch[i].Op, fields)
-		}
-		batch = dropFront(batch, len(batch))
+		ops, reports = unsettled(batch, ops, reports)
+		n.handler.Answer(ops, reports)
+		batch, ops = dropFront(batch, len(batch)), dropFront(ops, len(ops))
 		n.sendMore()
 	}
+}
+
+// unsettled appends to ops the operations that still await a verdict, and returns their reports.
+func unsettled[Op any](batch []entry[Op], ops []Op, reports [][]string) ([]Op, [][]string) {
+	kept := reports[:0]
+	for i := range batch {
+		if batch[i].settled {
+			continue
+		}
+		if ops = append(ops, batch[i].Op); i < len(reports) {
+			kept = append(kept, reports[i])
+		}
+	}
+	return ops, kept
 }
 
 // sendMore follows a reply, which the queue may have been waiting for.

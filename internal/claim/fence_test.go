@@ -1,30 +1,32 @@
-package redlock
+package claim
 
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/redlock/redlock/internal/sample"
 )
 
 func TestFenceIsProvenExactlyWhenMajorityRoseToIt(t *testing.T) {
 	const marks = 4 // Few, so that offers often agree.
-	sample(t, func(s sampler) {
-		offers := make([]offer, 1+s.IntN(7))
-		holding := nodeSet(s.Uint32() | s.Uint32())
+	sample.Many(t, func(s sample.Source) {
+		offers := make([]Offer, 1+s.IntN(7))
+		holding := NodeSet(s.Uint32()|s.Uint32()) & First(len(offers))
 		usual := 1 + s.Uint64N(marks)
 		for i := range offers {
-			offers[i] = offer{floor: s.Uint64N(marks), fence: usual}
+			offers[i] = Offer{Floor: s.Uint64N(marks), Fence: usual}
 			switch s.IntN(8) {
 			case 0:
-				offers[i].fence = 1 + s.Uint64N(marks)
+				offers[i].Fence = 1 + s.Uint64N(marks)
 			case 1:
-				offers[i].floor = unknownFloor
+				offers[i].Floor = UnknownFloor
 			}
 		}
 		var want uint64
 		for fence := uint64(1); fence <= marks; fence++ {
 			rose := 0
 			for i, o := range offers {
-				if holding.has(i) && o.floor < fence && o.fence == fence {
+				if holding.Has(i) && o.Floor < fence && o.Fence == fence {
 					rose++
 				}
 			}
@@ -32,7 +34,7 @@ func TestFenceIsProvenExactlyWhenMajorityRoseToIt(t *testing.T) {
 				want = fence
 			}
 		}
-		if got := provenFence(offers, holding, majority(len(offers))); got != want {
+		if got := provenFence(offers, holding, Majority(len(offers))); got != want {
 			t.Fatalf("%+v, of which %b hold: got %d, want %d", offers, holding, got, want)
 		}
 	})
@@ -46,18 +48,18 @@ func TestProvenFencesRiseInAnyHistory(t *testing.T) {
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		marks := make([]uint64, 1+random.IntN(7))
-		quorum := majority(len(marks))
+		quorum := Majority(len(marks))
 		var last uint64
 		for now := range uint64(40) {
-			offers := make([]offer, len(marks))
-			var holding nodeSet
+			offers := make([]Offer, len(marks))
+			var holding NodeSet
 			var seen uint64
 			proposal := 1 + 5*now + random.Uint64N(30)
 			for _, i := range random.Perm(len(marks))[:1+random.IntN(len(marks))] {
 				if random.IntN(6) == 0 {
 					proposal = 1 + 5*now + random.Uint64N(30)
 				}
-				offers[i], holding = offer{floor: marks[i], fence: proposal}, holding.with(i)
+				offers[i], holding = Offer{Floor: marks[i], Fence: proposal}, holding|Only(i)
 				marks[i] = max(marks[i], proposal)
 				seen = max(seen, marks[i])
 			}
@@ -81,22 +83,11 @@ func TestProvenFencesRiseInAnyHistory(t *testing.T) {
 }
 
 // raiseFence plays a second round, which some of the holding nodes miss.
-func raiseFence(random *rand.Rand, marks []uint64, offers []offer, holding nodeSet, fence uint64) uint64 {
+func raiseFence(random *rand.Rand, marks []uint64, offers []Offer, holding NodeSet, fence uint64) uint64 {
 	for i := range marks {
-		if holding.has(i) && random.IntN(5) > 0 {
-			marks[i], offers[i] = max(marks[i], fence), offers[i].merge(offer{floor: unknownFloor, fence: fence})
+		if holding.Has(i) && random.IntN(5) > 0 {
+			marks[i], offers[i] = max(marks[i], fence), offers[i].merge(Offer{Floor: UnknownFloor, Fence: fence})
 		}
 	}
-	return provenFence(offers, holding, majority(len(marks)))
-}
-
-func TestFenceArgumentsCompareLikeNumbers(t *testing.T) {
-	sample(t, func(s sampler) {
-		a, b := s.Uint64N(1<<fenceBits)>>s.IntN(fenceBits), s.Uint64N(1<<fenceBits)>>s.IntN(fenceBits)
-		textA := string(appendDecimal(nil, a, fenceDigits))
-		textB := string(appendDecimal(nil, b, fenceDigits))
-		if (textA < textB) != (a < b) || new(numberReader).read(textA) != a {
-			t.Fatalf("%d and %d are written %q and %q", a, b, textA, textB)
-		}
-	})
+	return provenFence(offers, holding, Majority(len(marks)))
 }

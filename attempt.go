@@ -1,0 +1,329 @@
+package redlock
+
+// An attempt is one try at a lock under an owner of its own, and the leases that
+// come of it if it wins. Its claim decides what each event means. This file feeds
+// the claim under the attempt's mutex, and acts on the effects after unlocking.
+//
+// An owner is never used again, so a late release can never hit a later attempt.
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/watchdog"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+var errLate = errors.New("answered after the validity had run out: use a longer TTL")
+
+type attempt struct {
+	lock    *lock
+	owner   wire.Owner
+	visit   watchdog.Entry
+	reached claim.NodeSet // The panel's: the nodes that may have run something for it.
+
+	mu    sync.Mutex
+	claim claim.Claim
+	win   claim.Win // Constant once it is held.
+
+	// While it asks.
+	signal chan struct{} // Wakes its lock call.
+	latest *round        // No earlier acquire may be sent any more.
+	sent   bool          // Something has left for the nodes.
+
+	// Once it is held.
+	first    Lease
+	inner    map[*Lease]struct{} // Re-entered, and not yet unlocked.
+	active   int32               // How many leases have not ended.
+	sharers  int32               // How many leases are not yet unlocked.
+	holdGrew bool                // The minimum hold is longer than what the acquire wrote.
+	loss     error               // Made by lossErr.
+	finished []*contexts         // Of the leases that have ended since mu was locked.
+}
+
+func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
+	a := &attempt{lock: l, owner: owner, signal: signal, claim: claim.New(&l.terms, len(l.client.panel.Voters))}
+	a.visit.Lease, a.first.attempt = a, a
+	l.client.register(a)
+	return a
+}
+
+// enter locks a, and returns the time. Nothing between it and leave may block,
+// take another lock or run users' code.
+func (a *attempt) enter() claim.Instant {
+	a.mu.Lock()
+	return a.lock.client.now()
+}
+
+// leave unlocks a, and carries out what has been decided meanwhile. When it
+// returns, the contexts of the leases that ended meanwhile have ended too.
+func (a *attempt) leave(now claim.Instant) {
+	effects, signal, until := a.claim.TakeEffects(), a.signal, a.claim.Until()
+	var loss error
+	var held time.Duration
+	if effects.Ended {
+		if loss, held = a.lossErr(), a.claim.Age(now); loss != nil {
+			a.first.finish(loss)
+			for lease := range a.inner {
+				lease.finish(loss)
+			}
+		}
+	}
+	finished := a.finished
+	a.finished = nil
+	a.mu.Unlock()
+
+	client := a.lock.client
+	for _, contexts := range finished {
+		contexts.end()
+	}
+	if effects.Wake {
+		nudge(signal)
+	}
+	if effects.Review {
+		client.watchdog.Schedule(&a.visit, effects.Due)
+	}
+	if effects.Renew {
+		a.renew(until, nil)
+	}
+	if effects.Ended {
+		a.lock.observeEnd(held, loss)
+		client.watchdog.Forget(&a.visit)
+		client.unregister(a)
+	}
+}
+
+// lossErr is why the leases were lost, or nil if they were not. It needs a.mu.
+func (a *attempt) lossErr() error {
+	if a.loss == nil {
+		a.loss = failed("hold", a.lock.name, lossReasons[a.claim.Phase()])
+	}
+	return a.loss
+}
+
+// Visit is the watchdog's.
+func (a *attempt) Visit(force bool) {
+	reachable := a.lock.client.panel.Reachable()
+	now := a.enter()
+	a.claim.Review(now, force, reachable)
+	a.leave(now)
+}
+
+// receive acts on a message from a node.
+func (a *attempt) receive(from int, m wire.Message) {
+	if m.News == wire.NewsRevoke {
+		if m.Owner == a.owner {
+			a.revoke()
+		}
+		return
+	}
+	a.lock.client.fences.observe(max(m.Floor, m.Fence))
+	now := a.enter()
+	if m.News == wire.NewsGrant && m.Owner == a.owner {
+		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: m.Floor, Fence: m.Fence})
+	} else {
+		a.claim.Wake() // Also for an earlier attempt, whose give-back leaves the key free.
+	}
+	a.leave(now)
+}
+
+// revoke gives the attempt up at ForceUnlock's word. Its contexts end before the
+// release is sent: Lease.Context promises that.
+func (a *attempt) revoke() {
+	now := a.enter()
+	wasHeld := a.claim.Tick(now)
+	a.claim.Revoke(now)
+	a.leave(now)
+	if client := a.lock.client; wasHeld && client.enter() {
+		a.release(now, wire.Release).postRelease()
+		client.busy.Done()
+	}
+}
+
+// interrupt tells the attempt that the client is closing.
+func (a *attempt) interrupt() {
+	now := a.enter()
+	a.claim.Wake()
+	a.claim.End(now, claim.Closed)
+	a.leave(now)
+}
+
+// newRound returns a round whose operation has the attempt's value.
+func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *round {
+	l := a.lock
+	r := newRound(l.client.panel, now, wire.Op{Verb: verb, Names: l.names, Value: l.value(a.owner, win)})
+	r.Reached = &a.reached
+	return r
+}
+
+// hear applies an answer to an acquire or a renewal, and returns it as it counts.
+// The floor is what a plain yes says of the nodes' marks.
+func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor uint64) voter.Answer {
+	vote := claim.Vote{Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slot: r.Value.Slot}, Guarded: answer.Guard != nil}
+	switch reply := answer.Reply; {
+	case answer.Err != nil, answer.Says(wire.Held):
+		return answer // A refusal may be older than a hand-off that overtook it, so it clears nothing.
+	case answer.Says(wire.Revoked):
+		a.revoke()
+		return answer
+	case answer.Says(wire.Gone):
+		if answer.Guard == nil {
+			now := a.enter()
+			a.claim.KeyGone(now, nodes)
+			a.leave(now)
+		}
+		return answer
+	case answer.Says(wire.Granted):
+		a.lock.client.fences.observe(max(reply.Floor, reply.Fence))
+		if vote.Offer.Floor, vote.Offer.Fence = reply.Floor, reply.Fence; reply.Slot != wire.SameSlot {
+			vote.Offer.Slot = reply.Slot
+		}
+		vote.Offer = vote.Offer.AsOf(r.sent, a.lock.terms.Guard)
+	case reply != nil:
+		return voter.Answer{Err: wire.Nonsense([]string{string(reply.Word)})}
+	}
+	vote.Until = r.sent.Add(r.validity)
+	now := a.enter()
+	counts := a.claim.Confirm(now, nodes, vote)
+	a.leave(now)
+	switch {
+	case counts:
+		return answer
+	case answer.Guard != nil:
+		return voter.Answer{Err: answer.Guard}
+	}
+	return voter.Answer{Err: errLate}
+}
+
+// asker listens to the rounds of an attempt that has not won.
+type asker struct{ *attempt }
+
+func (a asker) prepare(r *round, now claim.Instant) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// Only queueing must not be skipped: the give-back of the attempt before counts on it.
+	if a.claim.Phase() != claim.Asking || r != a.latest && !onlyQueues(r.Verb) {
+		return false
+	}
+	if r.Value.Fence == 0 {
+		r.Value.Fence = a.lock.client.fences.next(now)
+	}
+	if r.Verb != wire.Confirm {
+		a.claim.Sent(now, r.Value.Fence, !onlyQueues(r.Verb))
+	}
+	r.sent, r.validity, a.sent = now, a.lock.terms.Validity, true
+	return true
+}
+
+func (a asker) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
+	switch {
+	case onlyQueues(r.Verb):
+		return answer
+	case r.Verb == wire.Confirm:
+		return a.attempt.hear(r, nodes, answer, claim.UnknownFloor)
+	}
+	return a.attempt.hear(r, nodes, answer, r.Value.Fence-1)
+}
+
+func (asker) counted(*round, tally, tally) {}
+
+func onlyQueues(verb wire.Verb) bool { return verb == wire.QueueWait || verb == wire.QueueTake }
+
+// renew posts a renewal of a lease that is valid until then. One without a
+// signal is the watchdog's.
+func (a *attempt) renew(until claim.Instant, signal chan struct{}) *round {
+	r := a.newRound(a.lock.client.now(), wire.Confirm, a.win)
+	r.Urgency, r.Deadline, r.listener, r.signal = panel.Renewal, until.Mono, renewer{a}, signal
+	r.Heavy = a.lock.kind.Shared() || a.lock.kind == wire.Multi
+	return r.post()
+}
+
+// renewer listens to renewals.
+type renewer struct{ *attempt }
+
+// prepare drops the renewal if the lease is over or too near its end. Otherwise
+// it has it spread to the nodes without a live deadline.
+func (a renewer) prepare(r *round, sent claim.Instant) bool {
+	now := a.enter()
+	defer a.leave(now)
+	life := a.claim.Life(sent)
+	if r.sent, r.validity = sent, a.lock.client.validity(life); !a.claim.Tick(now) || r.validity <= 0 {
+		return false
+	}
+	r.Life, r.SpreadTo = max(life, a.claim.HoldLeft(sent)), r.To&^a.claim.Live(now)
+	a.claim.Renewing(sent)
+	return true
+}
+
+func (a renewer) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
+	return a.attempt.hear(r, nodes, answer, claim.UnknownFloor)
+}
+
+// counted has a failed renewal tried again. A key found gone is spread again, but
+// only once the round shows that the lease survives: if it is gone from a
+// majority, it must stay gone.
+func (a renewer) counted(r *round, before, after tally) {
+	// A failure is reported last, when every node's cause is known.
+	if r.signal == nil && (after.won() && !before.won() || after.lost() && after.complete() && !r.dropped()) {
+		a.lock.observeRenewal(r, after.won())
+	}
+	retry := after.lost() && !before.lost() && r.validity > 0
+	spread := after.no > 0 && (after.won() || after.complete()) && r.saying(wire.Gone)&^r.SpreadTo != 0
+	if !retry && !spread {
+		return
+	}
+	now := a.enter()
+	if retry {
+		a.claim.RenewalFailed(now, r.validity)
+	}
+	if spread {
+		a.claim.Spread(now)
+	}
+	a.leave(now)
+}
+
+// release is the last round of an attempt that is over.
+type release struct {
+	*round
+	client *Client
+}
+
+// release returns a round that is kept, through outages too, for every node that
+// may have run something for the attempt.
+func (a *attempt) release(now claim.Instant, verb wire.Verb) release {
+	r := release{a.newRound(now, verb, a.win), a.lock.client}
+	r.Undoes, r.Heavy = true, verb != wire.Release
+	return r
+}
+
+// postRelease makes Close wait for the release. The caller must have entered the client.
+func (r release) postRelease() {
+	if r.To == 0 {
+		return
+	}
+	r.Urgency, r.listener = panel.FollowUp, releaser{r.client}
+	r.client.busy.Add(1)
+	r.post()
+}
+
+// releaser listens to releases.
+type releaser struct{ *Client }
+
+// prepare proposes one fence to all nodes for a hand-off. If each chose its own,
+// they would not agree.
+func (c releaser) prepare(r *round, now claim.Instant) bool {
+	r.HandOn = c.fences.next(now)
+	return true
+}
+
+func (releaser) hear(_ *round, _ claim.NodeSet, answer voter.Answer) voter.Answer { return answer }
+
+func (c releaser) counted(_ *round, _, after tally) {
+	if after.complete() {
+		c.busy.Done()
+	}
+}

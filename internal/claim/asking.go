@@ -1,0 +1,90 @@
+package claim
+
+// A claim that has not won yet, and how a majority becomes a lease.
+
+import "time"
+
+type asking struct {
+	offers  []Offer // By node; meaningful while its deadline is live.
+	woken   bool
+	revoked bool
+}
+
+// send is an acquire that may have left a queue entry. Its proposal identifies it.
+type send struct {
+	proposal uint64
+	at       Instant
+}
+
+// Progress is how a claim that is asking has done so far.
+type Progress struct {
+	Holding  NodeSet // The nodes with a live grant, of whichever slot.
+	Majority bool    // Of one slot.
+	Woken    bool    // A node has said that it is worth asking again.
+	Revoked  bool
+}
+
+// Progress needs the phase Asking.
+func (c *Claim) Progress(now Instant) Progress {
+	p := Progress{Holding: c.Live(now), Woken: c.asking.woken, Revoked: c.asking.revoked}
+	_, agreeing := leadingSlot(c.asking.offers, p.Holding)
+	p.Majority = agreeing.Count() >= c.quorum() && !p.Revoked
+	return p
+}
+
+// Sent notes an acquire that leaves now. If it may be granted, it also answers
+// every wake-up so far. It needs the phase Asking.
+func (c *Claim) Sent(now Instant, proposal uint64, mayGrant bool) {
+	c.sends[0], c.sends[1] = send{proposal, now}, c.sends[0]
+	c.asking.woken = c.asking.woken && !mayGrant
+}
+
+// Wake takes a node's word that it is worth asking again.
+func (c *Claim) Wake() {
+	if c.phase == Asking {
+		c.asking.woken, c.effects.Wake = true, true
+	}
+}
+
+// HandOff counts a grant that a node made to the queue entry with that proposal.
+// Its validity runs from the acquire that wrote the entry: that is the last
+// moment on our clocks that the grant is sure to follow.
+func (c *Claim) HandOff(now Instant, node int, proposal uint64, offer Offer) {
+	c.effects.Wake = c.phase == Asking
+	for _, s := range c.sends {
+		vote := Vote{Until: s.at.Add(c.terms.Validity), Offer: offer.AsOf(s.at, c.terms.Guard)}
+		if s.proposal == proposal && c.Confirm(now, Only(node), vote) {
+			return
+		}
+	}
+	c.Wake() // An acquire will find the key.
+}
+
+// Win is what a majority has agreed on.
+type Win struct {
+	Slot  int
+	Fence uint64 // 0 if none is proven.
+}
+
+// Begin starts the lease if a majority agrees, its fence is proven and at least
+// that much validity is left. It reports whether there is a majority; the Phase
+// says whether the lease began. It needs the phase Asking.
+func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool) {
+	slot, holding := leadingSlot(c.asking.offers, c.Live(now))
+	if holding.Count() < c.quorum() || c.asking.revoked {
+		return Win{}, false
+	}
+	for i := range (First(len(c.deadlines)) &^ holding).All() {
+		c.deadlines[i] = Instant{}
+	}
+	win = Win{Slot: slot, Fence: provenFence(c.asking.offers, holding, c.quorum())}
+	until := validUntil(c.deadlines, c.quorum(), now)
+	if win.Fence != 0 && win.Fence < 1<<FenceBits && until.Left(now) >= least {
+		c.phase, c.asking = Held, nil
+		c.beginLease(now, win, until, holding.Count() < len(c.deadlines))
+	}
+	return win, true
+}
+
+// Abandon ends a claim that is asking.
+func (c *Claim) Abandon() { c.phase, c.asking = Abandoned, nil }

@@ -1,0 +1,185 @@
+// Package claim holds the rules that keep two holders apart. It does no I/O,
+// reads no clock and takes no lock, so its tests can try every order of events.
+//
+// A claim is what one attempt knows of the nodes: a deadline for each, before
+// which that node grants no rival. Whoever has live deadlines on a majority holds
+// the lock, and since two majorities share a node, nobody else does.
+//
+// Events are methods that take the time. What the caller must do about them
+// gathers in Effects, which it collects after each event or group of events.
+package claim
+
+import (
+	"cmp"
+	"time"
+)
+
+// Terms are what a lock asks for. A claim never changes them.
+type Terms struct {
+	TTL     time.Duration
+	Fixed   bool // The lease ends after TTL.
+	MinHold time.Duration
+	MaxHold time.Duration // 0 means no limit.
+	Guard   time.Duration
+	// Validity is how long a grant of FirstLife may be trusted.
+	Validity time.Duration
+}
+
+// FirstLife is what an acquire asks for, a minimum hold aside.
+func (t *Terms) FirstLife() time.Duration { return min(t.TTL, cmp.Or(t.MaxHold, t.TTL)) }
+
+// Phase is where a claim is in its life. It only moves forward: from Asking
+// perhaps to Held, and then to one of the rest, for good.
+type Phase uint8
+
+// The phases.
+const (
+	Asking Phase = iota
+	Held
+	Abandoned // It never won.
+	GivenUp   // Its holder ended it.
+	Expired   // Its validity ran out.
+	Gone      // Too few nodes still have its key.
+	Revoked   // ForceUnlock took it away.
+	Closed    // Its client was closed.
+)
+
+// Effects are what the caller must do, once it has unlocked.
+type Effects struct {
+	Wake  bool // The lock call should look at its progress.
+	Ended bool // The lease has just ended; the Phase says why.
+	Renew bool // A renewal should be sent.
+	// Review asks for a call of Claim.Review at Due, or sooner.
+	Review bool
+	Due    time.Duration
+}
+
+// Claim is one attempt's state. It is not safe for concurrent use.
+type Claim struct {
+	terms     *Terms
+	phase     Phase
+	effects   Effects
+	deadlines []Instant // By node.
+	sends     [2]send   // The latest acquires, which a hand-off may name.
+	asking    *asking   // Nil after that phase.
+	lease
+}
+
+// New returns a claim that no node has answered.
+func New(terms *Terms, nodes int) Claim {
+	return Claim{terms: terms, deadlines: make([]Instant, nodes), asking: &asking{offers: make([]Offer, nodes)}}
+}
+
+// Phase is as of the last event. To bring it up to date, call Tick.
+func (c *Claim) Phase() Phase { return c.phase }
+
+// TakeEffects returns the effects of the events since it was last called.
+func (c *Claim) TakeEffects() Effects {
+	effects := c.effects
+	c.effects = Effects{}
+	return effects
+}
+
+// Tick ends the lease if its time is up, and reports whether it is still held.
+// Every event that could move a deadline ticks first, so no lease comes back.
+func (c *Claim) Tick(now Instant) (held bool) {
+	if c.phase == Held && !c.until.After(now) {
+		c.end(now, Expired)
+	}
+	return c.phase == Held
+}
+
+// Vote is a node's promise to grant no rival before Until.
+type Vote struct {
+	Until   Instant
+	Offer   Offer
+	Guarded bool
+}
+
+// Confirm takes the same vote from each of nodes, and reports whether all count.
+func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
+	if c.phase != Asking && (!c.Tick(now) || vote.Offer.Slot != c.slot) {
+		return true // The nodes did their part, but there is nothing to extend.
+	}
+	counts = true
+	for i := range nodes.All() {
+		counts = c.confirm(now, i, vote) && counts
+	}
+	if c.phase == Held {
+		c.until = later(c.until, validUntil(c.deadlines, c.quorum(), now), now)
+	} else if c.Live(now).Count() >= c.quorum() {
+		c.effects.Wake = true
+	}
+	return counts
+}
+
+func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
+	old := c.deadlines[i]
+	if c.phase == Asking && c.asking.offers[i].Slot != vote.Offer.Slot {
+		old = Instant{}
+	}
+	deadline, counts := confirmed(old, vote.Until, now, vote.Guarded)
+	if !counts {
+		return false
+	}
+	c.deadlines[i] = deadline
+	if c.phase == Asking {
+		if old.After(now) {
+			vote.Offer = c.asking.offers[i].merge(vote.Offer)
+		}
+		c.asking.offers[i] = vote.Offer
+	}
+	return true
+}
+
+// KeyGone takes the word of unguarded nodes that they no longer have the key.
+func (c *Claim) KeyGone(now Instant, nodes NodeSet) {
+	held := c.Tick(now)
+	for i := range nodes.All() {
+		c.deadlines[i] = Instant{}
+	}
+	if !held {
+		return
+	}
+	if until := validUntil(c.deadlines, c.quorum(), now); until.After(now) {
+		c.until = until
+		c.planReview()
+	} else {
+		c.end(now, Gone)
+	}
+}
+
+// Revoke takes ForceUnlock's word. A claim that is still asking can no longer win.
+func (c *Claim) Revoke(now Instant) {
+	if c.phase == Asking {
+		c.asking.revoked, c.effects.Wake = true, true
+	}
+	c.End(now, Revoked)
+}
+
+// End ends a lease that is still held, for that reason.
+func (c *Claim) End(now Instant, reason Phase) {
+	if c.Tick(now) {
+		c.end(now, reason)
+	}
+}
+
+func (c *Claim) end(now Instant, reason Phase) {
+	c.phase = reason
+	c.effects = Effects{Ended: true}
+	if c.until.After(now) {
+		c.until = now
+	}
+}
+
+// Live returns the nodes with a live deadline.
+func (c *Claim) Live(now Instant) (nodes NodeSet) {
+	for i, deadline := range c.deadlines {
+		if deadline.After(now) {
+			nodes |= Only(i)
+		}
+	}
+	return nodes
+}
+
+func (c *Claim) quorum() int { return Majority(len(c.deadlines)) }

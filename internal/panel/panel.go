@@ -1,0 +1,150 @@
+// Package panel is a client's voters as a whole. It sees that no server has two
+// votes, and decides what is sent to them, and when.
+package panel
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// Events is what a panel tells its client. No method may block.
+type Events interface {
+	// NodeChanged reports that a node votes, with a nil cause, or why it has
+	// stopped. It is called under locks.
+	NodeChanged(addr string, first bool, cause error)
+	// MayLackKeys asks for every lease to be renewed.
+	MayLackKeys()
+	Message(node int, message wire.Message)
+}
+
+// Panel is safe for concurrent use.
+type Panel struct {
+	Voters []*voter.Voter // In the order of the dialers.
+
+	events  Events
+	sender  sender
+	closing atomic.Bool
+
+	mu         sync.Mutex
+	identities [][]string // By voter; empty while it has no vote.
+	voting     claim.NodeSet
+	down       claim.NodeSet
+	toldOfWait bool
+}
+
+// New returns a panel of one voter for each dialer. It queues requests until Start.
+func New(dialers []*node.Dialer, settings *voter.Settings, events Events) *Panel {
+	p := &Panel{events: events, identities: make([][]string, len(dialers))}
+	for i, dialer := range dialers {
+		p.Voters = append(p.Voters, voter.New(i, dialer, settings, members{p}))
+	}
+	p.sender.init(p.Voters, settings, dialers[0].Timeout)
+	return p
+}
+
+// Start connects in the background.
+func (p *Panel) Start() {
+	go p.sender.run()
+	for _, v := range p.Voters {
+		v.Start()
+	}
+}
+
+// BeginClosing makes Closing true. Requests are still sent until Close.
+func (p *Panel) BeginClosing() { p.closing.Store(true) }
+
+// Closing reports whether the client has begun to close.
+func (p *Panel) Closing() bool { return p.closing.Load() }
+
+// Close drops the connections, and fails every request that has no answer yet.
+func (p *Panel) Close() {
+	for _, v := range p.Voters {
+		v.Close()
+	}
+	p.sender.close()
+}
+
+// All is the set of every node.
+func (p *Panel) All() claim.NodeSet { return claim.First(len(p.Voters)) }
+
+// Reachable is the nodes that were not down when they were last heard of.
+func (p *Panel) Reachable() claim.NodeSet {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.All() &^ p.down
+}
+
+// FirstToTell reports true once for each spell in which no majority votes.
+func (p *Panel) FirstToTell() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	first := !p.toldOfWait
+	p.toldOfWait = true
+	return first
+}
+
+// Each calls visit for all voters at once, and waits.
+func (p *Panel) Each(visit func(*voter.Voter)) {
+	var group sync.WaitGroup
+	for _, v := range p.Voters {
+		group.Go(func() { visit(v) })
+	}
+	group.Wait()
+}
+
+// members is the side of a Panel that its voters call.
+type members struct{ *Panel }
+
+func (p members) Identify(v *voter.Voter, identities []string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.identities[v.Index] = nil
+	for i, others := range p.identities {
+		if slices.ContainsFunc(identities, func(id string) bool { return slices.Contains(others, id) }) {
+			return node.Incurable(fmt.Errorf(
+				"is a duplicate, the same server as %s, which has one vote: list only independent servers", p.Voters[i].Addr))
+		}
+	}
+	p.identities[v.Index] = identities
+	return nil
+}
+
+func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
+	p.mu.Lock()
+	one := claim.Only(v.Index)
+	p.voting, p.down = p.voting&^one, p.down&^one
+	switch to {
+	case voter.Voting:
+		p.voting |= one
+		p.toldOfWait = p.toldOfWait && p.voting.Count() < claim.Majority(len(p.Voters))
+	case voter.Down:
+		p.down |= one
+	}
+	p.mu.Unlock()
+	p.events.NodeChanged(v.Addr, from == voter.Unheard, cause)
+}
+
+func (p members) MayLackKeys() { p.events.MayLackKeys() }
+
+func (p members) Message(v *voter.Voter, message wire.Message) { p.events.Message(v.Index, message) }
+
+func (p members) Probe(v *voter.Voter) {
+	p.Submit(&Request{
+		Request: voter.Request{Op: wire.Op{Verb: wire.Probe, Names: wire.NoLock}, To: claim.Only(v.Index), Listener: nobody{}},
+		Source:  nobody{},
+		Urgency: FollowUp,
+	})
+}
+
+// nobody sends a request as it is, and ignores the answers.
+type nobody struct{}
+
+func (nobody) Prepare(claim.Instant) bool         { return true }
+func (nobody) Answer(claim.NodeSet, voter.Answer) {}

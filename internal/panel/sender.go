@@ -1,0 +1,209 @@
+package panel
+
+// Forming batches. One batch goes to all nodes. The next leaves when a majority
+// has answered and the callers that this woke have run, or, so that a far link
+// has several under way, after a millisecond.
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// linger is how long requests gather behind a batch that is not decided.
+const linger = time.Millisecond
+
+type sender struct {
+	voters  []*voter.Voter
+	now     func() claim.Instant
+	wake    chan struct{}
+	stopped chan struct{}
+
+	// Whoever has set sending owns these.
+	encoder wire.Encoder
+	taken   []*Request
+
+	mu        sync.Mutex
+	queue     queue
+	window    window
+	sending   bool // Somebody is sending, or the goroutine has been told to.
+	inFlight  int  // The weight of the batches that are not decided.
+	lastSent  time.Time
+	lastCount int // How many requests the last batch had.
+	timer     *time.Timer
+	lingering bool
+	closed    bool
+}
+
+func (s *sender) init(voters []*voter.Voter, settings *voter.Settings, timeout time.Duration) {
+	s.voters, s.now, s.encoder = voters, settings.Now, settings.NewEncoder()
+	s.wake, s.stopped = make(chan struct{}, 1), make(chan struct{})
+	s.window = window{size: firstWindow, slowest: timeout / 3, quickest: [2]time.Duration{timeout, timeout}, turnedAt: s.now().Mono}
+	s.timer = time.AfterFunc(claim.Never, s.endLinger)
+}
+
+// Submit queues r, and never waits for a node. It takes locks of r's Source and
+// Listener and of others, so the caller must hold none.
+func (p *Panel) Submit(r *Request) {
+	s := &p.sender
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queue.push(r)
+	if s.sending || !s.due() {
+		return
+	}
+	s.sending = true
+	// A lone caller sends for itself, which saves waking the goroutine.
+	if s.closed || s.inFlight == 0 && s.lastCount <= 1 && r.Urgency != Renewal {
+		s.sendBatch()
+		for s.closed && s.due() {
+			s.sendBatch()
+		}
+		if s.sending = s.due(); !s.sending {
+			return
+		}
+	}
+	s.wake <- struct{}{}
+}
+
+// due reports whether to send a batch now. If it is only too early, it sets the timer.
+func (s *sender) due() bool {
+	switch {
+	case s.queue.len() == 0:
+		return false
+	case s.inFlight == 0 || s.closed:
+		return true
+	case s.inFlight >= s.window.size:
+		return false
+	}
+	wait := linger - time.Since(s.lastSent)
+	if wait <= 0 || s.queue.len() >= node.MaxBatch {
+		return true
+	}
+	if !s.lingering {
+		s.lingering = true
+		s.timer.Reset(wait)
+	}
+	return false
+}
+
+func (s *sender) endLinger() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lingering = false
+	s.wakeIfDue()
+}
+
+func (s *sender) wakeIfDue() {
+	if !s.sending && !s.closed && s.due() {
+		s.sending = true
+		s.wake <- struct{}{}
+	}
+}
+
+func (s *sender) run() {
+	defer close(s.stopped)
+	for range s.wake {
+		runtime.Gosched() // Callers that are ready to run join this batch.
+		s.mu.Lock()
+		for more := false; more || s.due(); {
+			// What a full batch leaves behind has waited long enough.
+			more = s.sendBatch() && s.queue.len() > 0 && s.inFlight < s.window.size
+		}
+		s.sending = false
+		s.mu.Unlock()
+	}
+}
+
+// close follows that of the voters, which then fail whatever is sent to them.
+func (s *sender) close() {
+	s.mu.Lock()
+	s.closed = true
+	s.timer.Stop()
+	if !s.sending {
+		s.sending = true
+		s.wake <- struct{}{}
+	}
+	close(s.wake)
+	s.mu.Unlock()
+	<-s.stopped
+}
+
+// sendBatch sends the front of the queue, releasing s.mu meanwhile, and reports
+// whether it left anything behind.
+func (s *sender) sendBatch() (overflowed bool) {
+	now, began := s.now(), time.Now()
+	weight := s.take(now)
+	overflowed = s.queue.len() > 0
+	s.inFlight, s.lastSent, s.lastCount = s.inFlight+weight, began, len(s.taken)
+	s.mu.Unlock()
+	awaited := s.send(now, began, func() { s.decided(now, weight) })
+	s.mu.Lock()
+	if !awaited {
+		s.inFlight -= weight
+	}
+	return overflowed
+}
+
+// take moves one batch from the queue to s.taken, and returns its weight. When
+// there is more work than that, it drops the new work whose answer would come too
+// late: the caller is left to time out, and the nodes are spared a grant and its release.
+func (s *sender) take(now claim.Instant) (weight int) {
+	room := min(max(s.window.size-s.inFlight, minWindow), node.MaxBatch)
+	for r := s.queue.peek(); r != nil && (weight == 0 || weight+r.Weight() <= room); r = s.queue.peek() {
+		s.queue.pop()
+		hopeless := r.Urgency == NewWork && r.Deadline != 0 && r.Deadline-now.Mono < 2*s.window.latency && s.queue.len() > s.window.size
+		if !hopeless && !r.abandoned.Load() {
+			s.taken, weight = append(s.taken, r), weight+r.Weight()
+		}
+	}
+	return weight
+}
+
+// send hands those of s.taken that are still wanted to the voters, and reports
+// whether decided will be called.
+func (s *sender) send(now claim.Instant, began time.Time, decided func()) (awaited bool) {
+	wanted := s.taken[:0]
+	requests := make([]*voter.Request, 0, len(s.taken))
+	for _, r := range s.taken {
+		if !r.Source.Prepare(now) {
+			continue
+		}
+		if r.Undoes {
+			r.Cleanup = *r.Reached
+		}
+		wanted, requests = append(wanted, r), append(requests, &r.Request)
+	}
+	if len(wanted) > 0 {
+		batch := voter.NewBatch(requests, len(s.voters), now, &s.encoder, decided)
+		awaited = batch.Undecided()
+		var took claim.NodeSet
+		for _, v := range s.voters {
+			if v.Submit(batch, began) {
+				took |= claim.Only(v.Index)
+			}
+		}
+		for _, r := range wanted {
+			if r.Reached != nil && !r.Undoes {
+				*r.Reached |= took & r.To
+			}
+		}
+	}
+	clear(s.taken)
+	s.taken = s.taken[:0]
+	return awaited
+}
+
+func (s *sender) decided(sent claim.Instant, weight int) {
+	now := s.now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.window.observe(sent.Mono, now.Mono, weight, s.inFlight >= s.window.size/2)
+	s.inFlight -= weight
+	s.wakeIfDue()
+}

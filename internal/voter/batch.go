@@ -1,0 +1,123 @@
+package voter
+
+// Requests that leave together. They are encoded once for all nodes, and where a
+// node says a plain yes to all of them, its votes are counted by the batch.
+
+import (
+	"sync"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// Batch is safe for concurrent use.
+type Batch struct {
+	requests []*Request
+	call     []byte        // What is the same for all nodes.
+	usual    claim.NodeSet // The nodes that get every request, as it is in call.
+	nodes    int
+	sent     claim.Instant
+	decided  func()
+
+	mu       sync.Mutex
+	answered claim.NodeSet // Also the nodes that were asked nothing.
+	failed   claim.NodeSet
+	heldBack claim.NodeSet // Plain answers that the listeners have not had.
+	direct   bool          // Answers are no longer held back.
+}
+
+// NewBatch groups requests for a client of that many nodes. Decided is called
+// once, when a majority has answered or no longer can.
+func NewBatch(requests []*Request, nodes int, sent claim.Instant, encoder *wire.Encoder, decided func()) *Batch {
+	b := &Batch{requests: requests, nodes: nodes, sent: sent, decided: decided, usual: claim.First(nodes)}
+	var asked claim.NodeSet
+	for _, r := range requests {
+		r.batch = b
+		asked |= r.To
+		b.usual &= r.To &^ r.SpreadTo
+		b.direct = b.direct || r.To.Count() < nodes
+		encoder.Add(&r.Op)
+	}
+	b.call = encoder.Encode()
+	b.answered = claim.First(nodes) &^ asked
+	return b
+}
+
+// Undecided reports whether decided is still to be called. It never is for a
+// batch that goes to a minority only.
+func (b *Batch) Undecided() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !b.isDecided()
+}
+
+func (b *Batch) isDecided() bool {
+	quorum := claim.Majority(b.nodes)
+	return b.answered.Count() >= quorum || b.nodes-b.failed.Count() < quorum
+}
+
+// is reports whether requests are the whole batch.
+func (b *Batch) is(requests []*Request) bool {
+	return len(requests) == len(b.requests) && requests[0].batch == b && requests[len(requests)-1].batch == b
+}
+
+// verdict is what one node has made of a batch, or of a part of it.
+type verdict uint8
+
+const (
+	allPlain verdict = iota
+	mixed
+	failure
+)
+
+// hear notes a node's verdict. A plain one is passed to the listeners here, and
+// any other by tell. Plain answers wait for each other until they are a majority,
+// since fewer decide nothing.
+func (b *Batch) hear(node int, v verdict, tell func()) {
+	b.mu.Lock()
+	wasDecided := b.isDecided()
+	if v == failure {
+		b.failed |= claim.Only(node)
+	} else {
+		b.answered |= claim.Only(node)
+	}
+	if v == allPlain {
+		b.heldBack |= claim.Only(node)
+	}
+	nowDecided := b.isDecided()
+	var plain claim.NodeSet
+	if b.direct = b.direct || v == mixed || nowDecided; b.direct {
+		plain, b.heldBack = b.heldBack, 0
+	}
+	b.mu.Unlock()
+
+	// A lone caller must find the way free when it wakes. Many callers should all
+	// be awake before the next batch is formed.
+	lone := len(b.requests) == 1
+	if nowDecided && !wasDecided && lone {
+		b.decided()
+	}
+	if plain != 0 {
+		for _, r := range b.requests {
+			r.Listener.Answer(plain, Answer{})
+		}
+	}
+	if tell != nil {
+		tell()
+	}
+	if nowDecided && !wasDecided && !lone {
+		b.decided()
+	}
+}
+
+// byBatch calls visit for each run of requests from one batch, with its offset.
+func byBatch(requests []*Request, visit func(run []*Request, offset int)) {
+	for start := 0; start < len(requests); {
+		end := start + 1
+		for end < len(requests) && requests[end].batch == requests[start].batch {
+			end++
+		}
+		visit(requests[start:end], start)
+		start = end
+	}
+}

@@ -1,0 +1,178 @@
+// Package watchdog visits each lease of a client when its renewal or its end is
+// due, on one goroutine. It never waits for a node, so a lease ends on time
+// whatever is stuck.
+package watchdog
+
+import (
+	"container/heap"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+)
+
+// tick bounds a sleep: timers do not count the time that a machine is suspended.
+const tick = 250 * time.Millisecond
+
+// Entry is one lease's place in the schedule. It must not be copied once it is used.
+type Entry struct {
+	// Lease is visited with no lock held, and schedules its next visit itself.
+	// Force says that it should be renewed now, due or not.
+	Lease interface{ Visit(force bool) }
+
+	rank int // Its index in the heap plus one; 0 if it is not there. Guarded by Watchdog.mu.
+}
+
+// Watchdog is safe for concurrent use.
+type Watchdog struct {
+	now     func() claim.Instant
+	wake    chan struct{}
+	stopped chan struct{}
+
+	mu       sync.Mutex
+	byDue    dueHeap
+	wakeAt   time.Duration // When the goroutine will look next, at the latest.
+	forced   bool
+	stopping bool
+}
+
+// Start runs a watchdog on that clock until Stop.
+func Start(now func() claim.Instant) *Watchdog {
+	w := &Watchdog{now: now, wake: make(chan struct{}, 1), stopped: make(chan struct{}), wakeAt: claim.Never}
+	go w.run()
+	return w
+}
+
+// Schedule has e visited at due, a monotonic time, unless an earlier visit is
+// planned. So calls that overtake each other never put a visit off.
+func (w *Watchdog) Schedule(e *Entry, due time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.rank == 0 {
+		heap.Push(&w.byDue, e)
+	}
+	if planned := &w.byDue[e.rank-1].due; due < *planned {
+		*planned = due
+		heap.Fix(&w.byDue, e.rank-1)
+	}
+	if due < w.wakeAt {
+		w.wakeAt = due
+		w.nudge()
+	}
+}
+
+// Forget drops e's visit, if one is planned.
+func (w *Watchdog) Forget(e *Entry) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if e.rank != 0 {
+		heap.Remove(&w.byDue, e.rank-1)
+	}
+}
+
+// ForceAll has every lease visited now, and renewed.
+func (w *Watchdog) ForceAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.forced = true
+	w.nudge()
+}
+
+// Stop returns once no visit is under way.
+func (w *Watchdog) Stop() {
+	w.mu.Lock()
+	w.stopping = true
+	w.mu.Unlock()
+	w.nudge()
+	<-w.stopped
+}
+
+func (w *Watchdog) nudge() {
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (w *Watchdog) run() {
+	defer close(w.stopped)
+	timer := time.NewTimer(claim.Never)
+	defer timer.Stop()
+	for last := w.now(); ; {
+		select {
+		case <-w.wake:
+		case <-timer.C:
+		}
+		now := w.now()
+		suspended := (now.Wall-last.Wall)-(now.Mono-last.Mono) > tick/10
+		last = now
+		due, force, stopping := w.takeDue(now, suspended)
+		if stopping {
+			return
+		}
+		for _, e := range due {
+			e.Lease.Visit(force)
+		}
+		timer.Reset(w.plan())
+	}
+}
+
+// takeDue returns the entries to visit. After a suspend, or if forced, that is all.
+func (w *Watchdog) takeDue(now claim.Instant, suspended bool) (due []*Entry, force, stopping bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	force, w.forced = w.forced || suspended, false
+	for len(w.byDue) > 0 && (force || w.byDue[0].due <= now.Mono) {
+		due = append(due, w.byDue[0].Entry)
+		heap.Pop(&w.byDue)
+	}
+	return due, force, w.stopping
+}
+
+// plan returns how long to sleep. It keeps a look that is still ahead, even if
+// its lease has gone, or each brief lease would wake the goroutine again.
+func (w *Watchdog) plan() time.Duration {
+	now := w.now().Mono
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.wakeAt <= now {
+		w.wakeAt = claim.Never
+	}
+	if len(w.byDue) > 0 {
+		w.wakeAt = min(w.wakeAt, w.byDue[0].due, now+tick)
+	}
+	if w.wakeAt == claim.Never {
+		return claim.Never
+	}
+	return w.wakeAt - now
+}
+
+// dueHeap keeps the times beside the entries, so that comparing reads no lease.
+type dueHeap []visit
+
+type visit struct {
+	due time.Duration
+	*Entry
+}
+
+func (h dueHeap) Len() int           { return len(h) }
+func (h dueHeap) Less(i, j int) bool { return h[i].due < h[j].due }
+
+func (h dueHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].rank, h[j].rank = i+1, j+1
+}
+
+func (h *dueHeap) Push(x any) {
+	e, _ := x.(*Entry)
+	*h = append(*h, visit{claim.Never, e})
+	e.rank = len(*h)
+}
+
+func (h *dueHeap) Pop() any {
+	last := len(*h) - 1
+	(*h)[last].rank = 0
+	(*h)[last] = visit{}
+	*h = (*h)[:last]
+	return nil
+}

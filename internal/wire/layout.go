@@ -1,0 +1,128 @@
+// Package wire says how keys, values, operations, replies and messages are
+// written. It does no I/O. The scripts take their offsets and codes from Names,
+// so the two sides cannot disagree.
+package wire
+
+import (
+	"hash/crc32"
+	"strconv"
+	"time"
+)
+
+// Reserved begins the name of every key that is not a lock's own.
+const Reserved = "_redlock:"
+
+// StateKey is the hash of a node's fence marks and its record.
+func StateKey(prefix string) string { return prefix + Reserved + "fences" }
+
+// Channel is where a node sends messages to one client.
+func Channel(prefix, client string) string { return StateKey(prefix) + ":" + client }
+
+// sideInfix stands between the prefix and the name in a side key.
+const sideInfix = Reserved + "n:"
+
+// The widths of fields. Every client must agree on them: they are the stored format.
+const (
+	tag           = "rl1:"
+	arrivalDigits = 14
+	clientDigits  = 32
+	attemptDigits = 6
+	fenceDigits   = 16
+	slotDigits    = 5
+	lengthDigits  = 4 // Of an election's value.
+	timeDigits    = 13
+	bucketDigits  = 3
+	bucketCount   = 4096 // Bounds the fence marks on a node.
+)
+
+// Where the fields of a value lie, counted from 0. A colon follows each.
+const (
+	ticketLen  = arrivalDigits + 1 + clientDigits
+	ownerLen   = ticketLen + 1 + attemptDigits
+	ownerStart = len(tag) + len("x:")
+	ownerEnd   = ownerStart + ownerLen
+	fenceStart = ownerEnd + 1
+	restStart  = fenceStart + fenceDigits + 1
+)
+
+// bucketOf is the field that holds a name's fence mark.
+func bucketOf(name string) uint64 { return uint64(crc32.ChecksumIEEE([]byte(name)) % bucketCount) }
+
+// Names returns the numbers that the scripts write as LAYOUT.NAME. Positions
+// count from 1, as Lua's do, and a field runs from NAME to NAME_END.
+func Names() map[string]int {
+	names := map[string]int{
+		"MARKER_LEN":    len(tag) + 1,
+		"TICKET_LEN":    ticketLen,
+		"FENCE_DIGITS":  fenceDigits,
+		"SLOT_DIGITS":   slotDigits,
+		"TIME_DIGITS":   timeDigits,
+		"BUCKET_DIGITS": bucketDigits,
+		"PLAN_ENTRY":    planEntry,
+		"BRIEF":         int(formBrief),
+		"FULL":          int(formFull),
+	}
+	field := func(name string, start, width int) { names[name], names[name+"_END"] = start+1, start+width }
+	// In a value.
+	field("OWNER", ownerStart, ownerLen)
+	field("FENCE", fenceStart, fenceDigits)
+	field("SLOT", restStart, slotDigits)
+	field("PERMITS", restStart+slotDigits+1, slotDigits)
+	// In an owner.
+	field("CLIENT", arrivalDigits+1, clientDigits)
+	// In a member of a side key, which begins with a letter and a colon.
+	const member = len("q:")
+	field("MEMBER_OWNER", member, ownerLen)
+	field("MEMBER_EXPIRY", member+ownerLen+1, timeDigits)
+	names["MEMBER_REST"] = names["MEMBER_EXPIRY_END"] + 2
+	field("INDEX_EXPIRY", member, timeDigits)
+	field("INDEX_OWNER", member+timeDigits+1, ownerLen)
+	// In an entry of the plan.
+	field("PLAN_BUCKET", planBucket, bucketDigits)
+	field("PLAN_FENCE", planBucket+bucketDigits, fenceDigits)
+	for verb, name := range verbNames {
+		names[name] = int(verb)
+	}
+	return names
+}
+
+// Milliseconds rounds up, for a key's life.
+func Milliseconds(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }
+
+// appendHex appends the lowest digits of number, padded to width.
+func appendHex(b []byte, number uint64, width int) []byte {
+	for shift := 4 * (width - 1); shift >= 0; shift -= 4 {
+		b = append(b, "0123456789abcdef"[number>>shift&15])
+	}
+	return b
+}
+
+// appendDecimal pads number, which must fit, to width.
+func appendDecimal(b []byte, number uint64, width int) []byte {
+	var buffer [20]byte
+	digits := strconv.AppendUint(buffer[:0], number, 10)
+	for range width - len(digits) {
+		b = append(b, '0')
+	}
+	return append(b, digits...)
+}
+
+// numbers parses the numbers of one reply, and remembers if any was bad.
+type numbers struct{ bad bool }
+
+func (n *numbers) parse(text string, base, bits int) uint64 {
+	number, err := strconv.ParseUint(text, base, bits)
+	n.bad = n.bad || err != nil
+	return number
+}
+
+// read takes a number that a double holds exactly.
+func (n *numbers) read(text string) uint64 { return n.parse(text, 10, 53) }
+
+// millis reads a span, for which anything below zero means none.
+func (n *numbers) millis(text string) time.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	number, err := strconv.ParseInt(text, 10, 64)
+	n.bad = n.bad || err != nil
+	return time.Duration(min(max(number, 0), century.Milliseconds())) * time.Millisecond
+}

@@ -1,0 +1,168 @@
+package wire
+
+// What a node says: its reply to one operation, and the messages that it publishes.
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Word begins a reply. An operation that plainly succeeded has none.
+type Word string
+
+// The words.
+const (
+	Granted Word = "granted" // The stored value may differ from the one sent.
+	Held    Word = "held"    // A holder or a waiter is in the way.
+	Gone    Word = "gone"    // The node does not have the owner's key.
+	Revoked Word = "revoked"
+	Guarded Word = "guarded"
+	Failed  Word = "error"
+
+	Free    Word = "free" // These three answer Inspect.
+	Ours    Word = "ours"
+	Foreign Word = "foreign"
+	Remains Word = "remains" // A revoked owner still has the key.
+	New     Word = "new"     // These three answer Bootstrap.
+	Used    Word = "used"
+	Changed Word = "changed"
+)
+
+// SameSlot stands for the slot that was asked for.
+const SameSlot = -1
+
+// Reply is a node's reply to one operation. Its Word says which fields are set.
+type Reply struct {
+	Word Word
+
+	// Granted.
+	Floor, Fence uint64
+	Slot         int
+
+	// Held. Nodes give the same Identity only if the same holders or waiter are
+	// in the way. The Ticket is empty if they are foreign. New has an Identity too.
+	Ticket, Identity string
+
+	// Held, and the answers to Inspect. A Life of 0 is unknown.
+	Life    time.Duration
+	Waiters int
+	Holders []Holder
+
+	// Failed.
+	Error string
+}
+
+// Holder is a stored value, and how long the node will keep it.
+type Holder struct {
+	Value
+	Life time.Duration
+}
+
+// ParseReply reads fields, which must not be empty.
+func ParseReply(fields []string) (*Reply, error) {
+	var n numbers
+	r, rest := &Reply{Word: Word(fields[0])}, fields[1:]
+	switch w := r.Word; {
+	case w == Granted && len(rest) >= 2:
+		r.Floor, r.Fence, r.Slot = n.read(rest[0]), n.read(rest[1]), SameSlot
+		if len(rest) > 2 {
+			r.Slot = int(n.read(rest[2]))
+		}
+	case w == Held && len(rest) == 3:
+		r.Life, r.Ticket, r.Identity = n.millis(rest[0]), rest[1], rest[2]
+	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 2 && len(rest)%2 == 0:
+		r.Life, r.Waiters = n.millis(rest[0]), int(n.read(rest[1]))
+		for pair := range slices.Chunk(rest[2:], 2) {
+			value, err := ParseValue(pair[1])
+			if err != nil {
+				return nil, err
+			}
+			r.Holders = append(r.Holders, Holder{value, n.millis(pair[0])})
+		}
+	case w == New && len(rest) == 1:
+		r.Identity = rest[0]
+	case w == Failed && len(rest) == 1:
+		r.Error = rest[0]
+	case w == Gone, w == Revoked, w == Guarded, w == Remains, w == Used, w == Changed:
+	default:
+		n.bad = true
+	}
+	if n.bad {
+		return nil, Nonsense(fields)
+	}
+	return r, nil
+}
+
+// Nonsense is the error for a reply that cannot be read.
+func Nonsense(fields []string) error { return fmt.Errorf("its answer makes no sense: %.40q", fields) }
+
+// News is what a message says.
+type News string
+
+// The sorts of news.
+const (
+	NewsGrant  News = "grant"
+	NewsWake   News = "wake"
+	NewsRevoke News = "revoke"
+)
+
+// Message is a hint for one attempt. Any may be lost.
+type Message struct {
+	News  News
+	Owner Owner
+
+	// For a grant.
+	RecordID     string // The databases of a server share its channels, so this says which made it.
+	Proposal     uint64 // That of the acquire which wrote the queue entry.
+	Floor, Fence uint64
+}
+
+// ParseMessage reports false for a payload that is not ours.
+func ParseMessage(payload string) (Message, bool) {
+	const grantFields = 6
+	fields := strings.SplitN(payload, " ", grantFields)
+	if len(fields) < 2 {
+		return Message{}, false
+	}
+	var n numbers
+	m := Message{News: News(fields[0]), Owner: parseOwner(fields[1], &n)}
+	if m.News == NewsGrant {
+		if len(fields) != grantFields {
+			return Message{}, false
+		}
+		m.RecordID, m.Proposal, m.Floor, m.Fence = fields[2], n.read(fields[3]), n.read(fields[4]), n.read(fields[5])
+	}
+	return m, !n.bad
+}
+
+// Record is a node's record, as lua/vet.lua gives it.
+type Record struct {
+	Text  string
+	ID    string // Random, and kept for as long as the node's data.
+	Cause string // Why the node may last have forgotten a grant.
+	Age   time.Duration
+}
+
+// ParseRecord reads the reply of lua/vet.lua.
+func ParseRecord(reply []string) (Record, error) {
+	const recordFields = 7
+	if len(reply) == 2 {
+		var n numbers
+		fields, age := strings.Fields(reply[0]), n.millis(reply[1])
+		if len(fields) == recordFields && !n.bad {
+			return Record{Text: reply[0], ID: fields[recordFields-1], Cause: fields[2], Age: age}, nil
+		}
+	}
+	return Record{}, Nonsense(reply)
+}
+
+// ParseNote reads a batch's note: what is left of the guard, and its cause.
+func ParseNote(fields []string) (left time.Duration, cause string, err error) {
+	var n numbers
+	if left = n.millis(fields[0]); n.bad || len(fields) != 2 {
+		return 0, "", Nonsense(fields)
+	}
+	return left, fields[1], nil
+}

@@ -1,0 +1,151 @@
+package redlock
+
+// The kinds of lock, and why a majority keeps the promise of each.
+//
+// A mutex is one key on a majority of nodes. A node has one value at a key, and
+// two majorities share a node, so there is one holder. A MultiMutex takes all
+// its keys or none on each node, so the same holds for each of its names.
+//
+// A node admits readers or a writer, never both, and a writer's majority shares a
+// node with each reader's. They stand in one queue, where a reader passes only
+// readers, so neither starves. For semaphores see internal/claim/permits.go.
+
+import (
+	"context"
+	"slices"
+
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// Kind says how a lock is held.
+type Kind string
+
+// A RWMutex's writer is of KindMutex.
+const (
+	KindMutex     Kind = "mutex"
+	KindMulti     Kind = "multi"
+	KindRead      Kind = "read"
+	KindSemaphore Kind = "semaphore"
+	KindElection  Kind = "election"
+)
+
+var kinds = map[wire.Kind]Kind{
+	wire.Mutex: KindMutex, wire.Multi: KindMulti, wire.Read: KindRead, wire.Semaphore: KindSemaphore, wire.Election: KindElection,
+}
+
+// Mutex describes an exclusive lock. It holds no state, so it is cheap to make
+// and safe to share: each acquisition is a [Lease].
+//
+// A call whose context derives from a valid lease that covers the lock re-enters
+// it: it succeeds at once with the same fence, and the lock is released when all
+// such leases are unlocked. Any other two calls exclude each other, even in one goroutine.
+type Mutex struct {
+	lock lock
+}
+
+// Mutex returns the exclusive lock of that name, which may be any 1 to 1,024 bytes.
+func (c *Client) Mutex(name string, opts ...Option) *Mutex {
+	m := new(Mutex)
+	m.lock.set(c, wire.Mutex, opts, name)
+	return m
+}
+
+// MultiMutex returns a lock on all the names or none, which conflicts with the
+// Mutex of each. Their order and repeats do not matter, and overlapping sets
+// cannot deadlock. Code that nests single locks must take them in sorted order.
+func (c *Client) MultiMutex(names []string, opts ...Option) *Mutex {
+	m := new(Mutex)
+	m.lock.set(c, wire.Mutex, opts, slices.Clone(names)...)
+	if len(m.lock.names) > 1 {
+		m.lock.kind = wire.Multi
+	}
+	return m
+}
+
+// Lock waits its turn, through outages too, until a majority of nodes grant the
+// lock or ctx ends. The context bounds the wait, not the lease.
+//
+// On error the caller holds nothing. A wait that runs out matches the context's
+// error, and [ErrHeld] or [ErrNoQuorum], whichever held it up. A fault that
+// waiting cannot cure, such as a wrong password, is ErrNoQuorum at once.
+func (m *Mutex) Lock(ctx context.Context) (*Lease, error) { return m.lock.acquire(ctx, true) }
+
+// TryLock is Lock without waiting: it returns [ErrHeld] if somebody holds the lock
+// or is ahead in line. Of simultaneous callers on a free lock, exactly one wins.
+func (m *Mutex) TryLock(ctx context.Context) (*Lease, error) { return m.lock.acquire(ctx, false) }
+
+// Do locks, calls fn, and unlocks when fn returns or panics. The context of fn
+// ends with ctx or with the lease. Do returns fn's error, joined with [ErrLost]
+// if the lease ended first. A release that fails is only logged.
+func (m *Mutex) Do(ctx context.Context, fn func(context.Context, *Lease) error) error {
+	return m.lock.do(ctx, fn)
+}
+
+// RWMutex describes a lock that many readers or one writer may hold. Its write
+// side is the [Mutex] of the same name. Each reader's lease is its own, and
+// expires by itself. A writer may re-enter to read; a reader that asks to write
+// gets [ErrInvalid].
+type RWMutex struct {
+	write, read lock
+}
+
+// RWMutex returns the read-write lock of that name.
+func (c *Client) RWMutex(name string, opts ...Option) *RWMutex {
+	m := new(RWMutex)
+	m.write.set(c, wire.Mutex, opts, name)
+	m.read = m.write
+	m.read.kind = wire.Read
+	return m
+}
+
+// Lock acquires the write side, as [Mutex.Lock] does.
+func (m *RWMutex) Lock(ctx context.Context) (*Lease, error) { return m.write.acquire(ctx, true) }
+
+// TryLock acquires the write side, as [Mutex.TryLock] does.
+func (m *RWMutex) TryLock(ctx context.Context) (*Lease, error) { return m.write.acquire(ctx, false) }
+
+// Do holds the write side while fn runs, as [Mutex.Do] does.
+func (m *RWMutex) Do(ctx context.Context, fn func(context.Context, *Lease) error) error {
+	return m.write.do(ctx, fn)
+}
+
+// RLock acquires the read side, after the writers that hold it or arrived earlier.
+func (m *RWMutex) RLock(ctx context.Context) (*Lease, error) { return m.read.acquire(ctx, true) }
+
+// TryRLock is RLock without waiting: it returns [ErrHeld] if a writer holds the lock or is in line.
+func (m *RWMutex) TryRLock(ctx context.Context) (*Lease, error) { return m.read.acquire(ctx, false) }
+
+// RDo holds the read side while fn runs, as [Mutex.Do] does.
+func (m *RWMutex) RDo(ctx context.Context, fn func(context.Context, *Lease) error) error {
+	return m.read.do(ctx, fn)
+}
+
+// Semaphore describes a lock that a limited number may hold at once. It never
+// re-enters: each call takes a permit. If clients disagree on the number of
+// permits, the largest is the bound.
+type Semaphore struct {
+	lock lock
+}
+
+// Semaphore returns the semaphore of that name, with 1 to 10,000 permits.
+func (c *Client) Semaphore(name string, permits int, opts ...Option) *Semaphore {
+	s := new(Semaphore)
+	s.lock.set(c, wire.Semaphore, opts, name)
+	s.lock.permits = permits
+	if permits < 1 || permits > MaxPermits {
+		s.lock.err = invalid("there are %d permits, and there must be 1 to %d", permits, MaxPermits)
+	}
+	return s
+}
+
+// Lock waits for a permit, as [Mutex.Lock] does.
+func (s *Semaphore) Lock(ctx context.Context) (*Lease, error) { return s.lock.acquire(ctx, true) }
+
+// TryLock takes a permit if a majority has one free and nobody is in line, and
+// otherwise returns [ErrHeld].
+func (s *Semaphore) TryLock(ctx context.Context) (*Lease, error) { return s.lock.acquire(ctx, false) }
+
+// Do holds a permit while fn runs, as [Mutex.Do] does.
+func (s *Semaphore) Do(ctx context.Context, fn func(context.Context, *Lease) error) error {
+	return s.lock.do(ctx, fn)
+}

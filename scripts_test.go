@@ -1,0 +1,206 @@
+package redlock
+
+// The scripts' assembly, and the agreement of the batch script's two paths.
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+func TestScriptWithAnUnknownNameIsNotAssembled(t *testing.T) {
+	for source, want := range map[string]string{
+		"return LAYOUT.OWNER":    "",
+		"return LAYOUT.NOTHING":  "LAYOUT.NOTHING",
+		"return require('lost')": "lost.lua",
+	} {
+		files := fstest.MapFS{"lua/main.lua": {Data: []byte("return require('part')")}, "lua/part.lua": {Data: []byte(source)}}
+		if _, err := assemble(files, "main"); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", source, err, want)
+		}
+	}
+	if all := scripts(); strings.Contains(all.Batch+all.Vet+all.List, "LAYOUT") {
+		t.Error("a name is left in the scripts")
+	}
+}
+
+// scriptedNode runs batches on a real server, under a prefix of its own.
+type scriptedNode struct {
+	t       *testing.T
+	socket  net.Conn
+	conn    redis.Conn
+	encoder wire.Encoder
+	// general gives every name a side key, which keeps operations off the fast path.
+	general bool
+}
+
+const (
+	testRecord = "1 0 - 0 run - id"
+	filler     = "filler"
+)
+
+var testNames = []string{"a", "b", "c", "d", "e", "f", "g", "h"}
+
+func (n *scriptedNode) do(command string, args ...any) any {
+	reply, err := n.conn.Do(command, args...)
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return reply
+}
+
+func (n *scriptedNode) sideKey(name string) string { return n.encoder.Prefix + "_redlock:n:" + name }
+
+// run returns what each operation's reply means.
+func (n *scriptedNode) run(ops []wire.Op) []string {
+	for _, name := range testNames {
+		if n.general {
+			n.do("ZADD", n.sideKey(name), 0, filler)
+		}
+	}
+	for i := range ops {
+		n.encoder.Add(&ops[i])
+	}
+	_, err := n.socket.Write(wire.AppendNode(n.encoder.Encode(), testRecord, 0))
+	var reply any
+	if err == nil {
+		reply, err = n.conn.Receive()
+	}
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	meanings := make([]string, len(ops))
+	lists, _ := reply.([]any)
+	for _, list := range lists {
+		fields, _ := redis.Strings(list, nil)
+		position, _ := redis.Int([]byte(fields[0]), nil)
+		r, err := wire.ParseReply(fields[1:])
+		if err != nil || r.Word == wire.Failed {
+			n.t.Fatalf("%q: %v", fields, err)
+		}
+		if r.Life = 0; r.Word != wire.Granted || r.Floor >= r.Fence || r.Fence != ops[position-1].Value.Fence {
+			r.Slot = max(r.Slot, 0)
+			meanings[position-1] = fmt.Sprintf("%+v", *r)
+		}
+	}
+	return meanings
+}
+
+var expiry = regexp.MustCompile(`\b\d{13}\b`)
+
+// state is all that is stored, with lives to the hour and without dates.
+func (n *scriptedNode) state() map[string]string {
+	state, _ := redis.StringMap(n.do("HGETALL", wire.StateKey(n.encoder.Prefix)), nil)
+	for _, name := range testNames {
+		key := n.encoder.Prefix + name
+		life, _ := redis.Int64(n.do("PTTL", key), nil)
+		members, _ := redis.Strings(n.do("ZRANGE", n.sideKey(name), 0, -1), nil)
+		members = slices.DeleteFunc(members, func(member string) bool { return member == filler })
+		for i := range members {
+			members[i] = expiry.ReplaceAllString(members[i], "date")
+		}
+		slices.Sort(members)
+		state["key "+name] = fmt.Sprintf("%s %v %q", n.do("GET", key), (time.Duration(life) * time.Millisecond).Round(time.Hour), members)
+	}
+	return state
+}
+
+// author draws operations as clients send them: repeated and late ones too, but
+// nothing for an attempt behind its release in the same batch.
+type author struct {
+	*rand.Rand
+	attempts []wire.Op
+}
+
+func (a *author) batch() (ops []wire.Op) {
+	released := map[wire.Owner]bool{}
+	for range 1 + a.IntN(12) {
+		if len(a.attempts) == 0 || a.IntN(3) == 0 {
+			a.attempts = append(a.attempts[max(len(a.attempts)-5, 0):], a.acquire())
+			ops = append(ops, a.attempts[len(a.attempts)-1])
+			continue
+		}
+		op := a.attempts[a.IntN(len(a.attempts))]
+		if released[op.Value.Owner] {
+			continue
+		}
+		switch a.IntN(5) {
+		case 0: // Sent again.
+		case 1, 2:
+			op.Verb, op.Life = wire.Confirm, time.Duration(1+a.IntN(3))*time.Hour
+		default:
+			op.Verb, op.HandOn, released[op.Value.Owner] = wire.Release, 1+a.Uint64N(1e6), true
+		}
+		ops = append(ops, op)
+	}
+	return ops
+}
+
+func (a *author) acquire() wire.Op {
+	op := wire.Op{
+		Verb: wire.Try, Names: []string{testNames[a.IntN(len(testNames))]}, Life: time.Duration(1+a.IntN(2)) * time.Hour,
+		Value: wire.Value{
+			Kind:  []wire.Kind{wire.Mutex, wire.Mutex, wire.Multi, wire.Read, wire.Semaphore, wire.Election}[a.IntN(6)],
+			Owner: wire.Owner{Arrival: a.Uint64N(1e12), Client: strings.Repeat("c", 32), Attempt: 1},
+			Fence: 1 + a.Uint64N(1e6), Permits: 2,
+		},
+	}
+	if a.IntN(8) == 0 {
+		op.Verb = []wire.Verb{wire.Wait, wire.Take}[a.IntN(2)]
+	}
+	if op.Value.Kind == wire.Multi {
+		first := a.IntN(len(testNames) - 2)
+		op.Names = testNames[first : first+2+a.IntN(2)]
+	}
+	return op
+}
+
+func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
+	t.Parallel()
+	if _, err := cluster.ServerBinary(); err != nil && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	servers, err := cluster.Start(1, cluster.Options{Real: true, NoProxy: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer servers.Close()
+	socket, err := net.Dial("tcp", servers.Node(0).Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	for seed := range uint64(150) {
+		var paths [2]*scriptedNode
+		for i := range paths {
+			n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute), general: i == 1}
+			n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: fmt.Sprint(seed, ":", i, ":")}
+			n.do("SCRIPT", "LOAD", scripts().Batch)
+			n.do("HSET", wire.StateKey(n.encoder.Prefix), "record", testRecord)
+			paths[i] = n
+		}
+		a := author{Rand: rand.New(rand.NewPCG(seed, 0))}
+		for turn := range 5 {
+			ops := a.batch()
+			if fast, general := paths[0].run(ops), paths[1].run(ops); !slices.Equal(fast, general) {
+				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
+			}
+			if fast, general := paths[0].state(), paths[1].state(); !maps.Equal(fast, general) {
+				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
+			}
+		}
+	}
+}
