@@ -41,11 +41,11 @@ type call struct {
 	place
 }
 
-func newCall(ctx context.Context, l *lock) *call {
+func newCall(ctx context.Context, l *lock, now claim.Instant) *call {
 	client := l.client
 	c := &call{
 		lock: l, client: client, values: ctx, signal: newSignal(), backoff: time.Millisecond,
-		owner: wire.Owner{Arrival: client.arrivals.next(client.now()), Client: client.id},
+		owner: client.tickets.next(now, client.id),
 	}
 	if c.arrival = c.owner.Arrival; l.permits > 1 {
 		c.slot = rand.IntN(l.permits)
@@ -111,11 +111,13 @@ func (c *call) ask(ctx context.Context, verb wire.Verb, impatient bool) (bool, e
 		}
 		// The tally first: an answer reaches the claim before it is counted.
 		votes := r.tally()
-		switch {
-		case c.progress().Majority:
+		switch progress := c.progress(); {
+		case progress.Majority:
 			return true, nil
 		case votes.complete(), votes.unreachable(), votes.lost() && votes.reached():
 			return false, nil
+		case progress.Short && votes.no == 0: // Only the last nodes can make it enough.
+			stragglers = nil
 		case stragglers == nil && (votes.won() || impatient && votes.reached()):
 			stragglers = time.After(c.fewRoundTrips())
 		}
@@ -178,6 +180,7 @@ func (c *call) begin(least time.Duration) (fence uint64, begun bool) {
 func (c *call) abandon() (a *attempt, sent bool) {
 	a, c.attempt = c.attempt, nil
 	c.round.Abandon()
+	a.over.Store(true)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.claim.Abandon()
@@ -241,6 +244,7 @@ const (
 type verdict struct {
 	outcome outcome
 	err     error
+	short   bool          // A majority granted, but that was not enough, and no rival is the reason.
 	older   bool          // An older ticket was in the way.
 	frees   time.Duration // When expiry alone frees a majority; 0 if unknown.
 }
@@ -251,6 +255,15 @@ func (c *call) judge() verdict {
 		return verdict{outcome: outcomeNoQuorum, err: c.round.noQuorum("granted")}
 	}
 	v, ticket := verdict{outcome: outcomeSplit, err: ErrHeld}, c.owner.Ticket()
+	if c.attempt != nil && c.progress().Short {
+		err := c.round.notEnough("granted", nil)
+		if votes.no == 0 {
+			return verdict{outcome: outcomeNoQuorum, err: err, short: true}
+		}
+		if granted := c.round.where(saysYes); c.client.panel.View().Objection(granted, granted) != nil {
+			v.err = err
+		}
+	}
 	sightings := map[string]int{}
 	var lives []time.Duration
 	for _, answer := range answers {
@@ -297,6 +310,9 @@ func (c *call) try(ctx context.Context) error {
 			c.resumes = nil // The detached value has lost its majority: swapping it back would only strand it.
 		}
 		c.withdraw()
+		if v.short {
+			return v.err
+		}
 		if v.outcome == outcomeNoQuorum {
 			c.round.awaitStragglers(ctx, c.client.now())
 			return c.round.noQuorum("granted")

@@ -7,8 +7,10 @@ package redlock
 // An owner is never used again, so a late release can never hit a later attempt.
 
 import (
+	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
@@ -18,13 +20,17 @@ import (
 	"github.com/redlock/redlock/internal/wire"
 )
 
-var errLate = errors.New("answered after the validity had run out: use a longer TTL")
+var (
+	errLate    = errors.New("answered after the validity had run out: use a longer TTL")
+	errLostKey = errors.New("has lost the key while a holder may still count on it")
+)
 
 type attempt struct {
 	lock    *lock
 	owner   wire.Owner
 	visit   watchdog.Entry
 	reached claim.NodeSet // The panel's: the nodes that may have run something for it.
+	over    atomic.Bool   // It was abandoned, or its leases have ended.
 
 	mu    sync.Mutex
 	claim claim.Claim
@@ -37,16 +43,16 @@ type attempt struct {
 
 	// Once it is held.
 	first    Lease
-	inner    map[*Lease]struct{} // Re-entered, and not yet unlocked.
-	active   int32               // How many leases have not ended.
-	sharers  int32               // How many leases are not yet unlocked.
-	holdGrew bool                // The minimum hold is longer than what the acquire wrote.
-	loss     error               // Made by lossErr.
-	finished []*contexts         // Of the leases that have ended since mu was locked.
+	active   int32 // How many leases have not ended.
+	sharers  int32 // How many leases are not yet unlocked.
+	holdGrew bool  // The minimum hold is longer than what the acquire wrote.
+	turns    turns
+	loss     error       // Made by lossErr.
+	finished []*contexts // Of the leases that have ended since mu was locked.
 }
 
 func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
-	a := &attempt{lock: l, owner: owner, signal: signal, claim: claim.New(&l.terms, len(l.client.panel.Voters))}
+	a := &attempt{lock: l, owner: owner, signal: signal, claim: claim.New(&l.terms, &l.client.panel.View().Rule)}
 	a.visit.Lease, a.first.attempt = a, a
 	l.client.register(a)
 	return a
@@ -56,6 +62,7 @@ func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
 // take another lock or run users' code.
 func (a *attempt) enter() claim.Instant {
 	a.mu.Lock()
+	a.claim.Follow(&a.lock.client.panel.View().Rule)
 	return a.lock.client.now()
 }
 
@@ -65,12 +72,12 @@ func (a *attempt) leave(now claim.Instant) {
 	effects, signal, until := a.claim.TakeEffects(), a.signal, a.claim.Until()
 	var loss error
 	var held time.Duration
+	phase := a.claim.Phase()
 	if effects.Ended {
+		a.over.Store(true)
 		if loss, held = a.lossErr(), a.claim.Age(now); loss != nil {
 			a.first.finish(loss)
-			for lease := range a.inner {
-				lease.finish(loss)
-			}
+			a.turns.finish(loss)
 		}
 	}
 	finished := a.finished
@@ -95,6 +102,12 @@ func (a *attempt) leave(now claim.Instant) {
 		client.watchdog.Forget(&a.visit)
 		client.unregister(a)
 	}
+	// The nodes keep such a lock from rivals until they hear that its holder has stopped.
+	// Its contexts have ended by now: Lease.Context promises that.
+	if effects.Ended && (phase == claim.Revoked || phase == claim.Gone) && client.enter() {
+		a.release(now, wire.Release).postRelease()
+		client.busy.Done()
+	}
 }
 
 // lossErr is why the leases were lost, or nil if they were not. It needs a.mu.
@@ -114,7 +127,7 @@ func (a *attempt) Visit(force bool) {
 }
 
 // receive acts on a message from a node.
-func (a *attempt) receive(from int, m wire.Message) {
+func (a *attempt) receive(from int, m wire.Message, trustedSince time.Duration) {
 	if m.News == wire.NewsRevoke {
 		if m.Owner == a.owner {
 			a.revoke()
@@ -124,24 +137,19 @@ func (a *attempt) receive(from int, m wire.Message) {
 	a.lock.client.fences.observe(max(m.Floor, m.Fence))
 	now := a.enter()
 	if m.News == wire.NewsGrant && m.Owner == a.owner {
-		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: m.Floor, Fence: m.Fence})
+		least, _ := a.lock.client.fenceLead(now)
+		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: max(m.Floor, least), Fence: m.Fence}, trustedSince)
 	} else {
 		a.claim.Wake() // Also for an earlier attempt, whose give-back leaves the key free.
 	}
 	a.leave(now)
 }
 
-// revoke gives the attempt up at ForceUnlock's word. Its contexts end before the
-// release is sent: Lease.Context promises that.
+// revoke gives the attempt up at ForceUnlock's word.
 func (a *attempt) revoke() {
 	now := a.enter()
-	wasHeld := a.claim.Tick(now)
 	a.claim.Revoke(now)
 	a.leave(now)
-	if client := a.lock.client; wasHeld && client.enter() {
-		a.release(now, wire.Release).postRelease()
-		client.busy.Done()
-	}
 }
 
 // interrupt tells the attempt that the client is closing.
@@ -156,14 +164,22 @@ func (a *attempt) interrupt() {
 func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *round {
 	l := a.lock
 	r := newRound(l.client.panel, now, wire.Op{Verb: verb, Names: l.names, Value: l.value(a.owner, win)})
-	r.Reached = &a.reached
+	r.Reached, r.Locks, r.Obsolete = &a.reached, true, &a.over
 	return r
 }
 
 // hear applies an answer to an acquire or a renewal, and returns it as it counts.
 // The floor is what a plain yes says of the nodes' marks.
 func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor uint64) voter.Answer {
-	vote := claim.Vote{Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slot: r.Value.Slot}, Guarded: answer.Guard != nil}
+	client := a.lock.client
+	vote := claim.Vote{Until: r.sent.Add(r.validity), Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slot: r.Value.Slot}}
+	cause := errLate
+	if doubt := answer.Doubt; doubt != nil {
+		vote.Weight, vote.Outlast, cause = doubt.Weight, doubt.Outlast, doubt.Cause
+		if doubt.Horizon != (claim.Instant{}) {
+			vote.Until = claim.Earlier(vote.Until, doubt.Horizon.Add(client.validity(a.lock.terms.Guard)))
+		}
+	}
 	switch reply := answer.Reply; {
 	case answer.Err != nil, answer.Says(wire.Held):
 		return answer // A refusal may be older than a hand-off that overtook it, so it clears nothing.
@@ -171,14 +187,16 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor
 		a.revoke()
 		return answer
 	case answer.Says(wire.Gone):
-		if answer.Guard == nil {
+		if !answer.Guarded() {
 			now := a.enter()
 			a.claim.KeyGone(now, nodes)
 			a.leave(now)
 		}
 		return answer
+	case answer.Says(wire.Reclaimed):
+		vote.Weight, cause = claim.OnlyExtends, errLostKey
 	case answer.Says(wire.Granted):
-		a.lock.client.fences.observe(max(reply.Floor, reply.Fence))
+		client.fences.observe(max(reply.Floor, reply.Fence))
 		if vote.Offer.Floor, vote.Offer.Fence = reply.Floor, reply.Fence; reply.Slot != wire.SameSlot {
 			vote.Offer.Slot = reply.Slot
 		}
@@ -186,17 +204,14 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor
 	case reply != nil:
 		return voter.Answer{Err: wire.Nonsense([]string{string(reply.Word)})}
 	}
-	vote.Until = r.sent.Add(r.validity)
 	now := a.enter()
-	counts := a.claim.Confirm(now, nodes, vote)
-	a.leave(now)
-	switch {
-	case counts:
-		return answer
-	case answer.Guard != nil:
-		return voter.Answer{Err: answer.Guard}
+	least, _ := client.fenceLead(now)
+	vote.Offer.Floor = max(vote.Offer.Floor, least)
+	if !a.claim.Confirm(now, nodes, vote) {
+		answer = voter.Answer{Err: cause, Doubt: answer.Doubt}
 	}
-	return voter.Answer{Err: errLate}
+	a.leave(now)
+	return answer
 }
 
 // asker listens to the rounds of an attempt that has not won.
@@ -210,7 +225,7 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 		return false
 	}
 	if r.Value.Fence == 0 {
-		r.Value.Fence = a.lock.client.fences.next(now)
+		r.Value.Fence = a.lock.client.proposeFence(now)
 	}
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, !onlyQueues(r.Verb))
@@ -292,11 +307,25 @@ type release struct {
 	client *Client
 }
 
+// await posts the release, and waits until a majority has answered or cannot. It
+// waits on while the nodes that had the key may yet show it gone from a majority,
+// and reports that.
+func (r release) await(had claim.NodeSet) (gone bool) {
+	r.signal = newSignal()
+	r.postRelease()
+	_ = r.round.await(context.Background(), func(votes tally) bool { // It cannot fail without a deadline.
+		missing := votes.no > 0 && r.saying(wire.Gone)&had != 0
+		gone = missing && votes.nodes-votes.no < votes.quorum()
+		return votes.won() || gone || votes.complete() || votes.unreachable() || votes.reached() && !missing
+	})
+	return gone
+}
+
 // release returns a round that is kept, through outages too, for every node that
 // may have run something for the attempt.
 func (a *attempt) release(now claim.Instant, verb wire.Verb) release {
 	r := release{a.newRound(now, verb, a.win), a.lock.client}
-	r.Undoes, r.Heavy = true, verb != wire.Release
+	r.Undoes, r.Heavy, r.Locks, r.Obsolete = true, verb != wire.Release, false, nil
 	return r
 }
 
@@ -316,11 +345,17 @@ type releaser struct{ *Client }
 // prepare proposes one fence to all nodes for a hand-off. If each chose its own,
 // they would not agree.
 func (c releaser) prepare(r *round, now claim.Instant) bool {
-	r.HandOn = c.fences.next(now)
+	r.HandOn = c.proposeFence(now)
 	return true
 }
 
-func (releaser) hear(_ *round, _ claim.NodeSet, answer voter.Answer) voter.Answer { return answer }
+// hear takes a missing key for a yes, if the node has forgotten or this very release may have deleted it.
+func (releaser) hear(_ *round, _ claim.NodeSet, answer voter.Answer) voter.Answer {
+	if answer.Says(wire.Gone) && (answer.Guarded() || answer.Repeated) {
+		answer.Reply = nil
+	}
+	return answer
+}
 
 func (c releaser) counted(_ *round, _, after tally) {
 	if after.complete() {

@@ -4,20 +4,22 @@ package redlock
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/machine"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // expiryGrain covers the precision of a node's expiry, a millisecond either way.
 const expiryGrain = 2 * time.Millisecond
 
-var processStart = time.Now()
+var processStart, unixEpoch = time.Now(), time.Unix(0, 0)
 
 func instantOf(t time.Time) claim.Instant {
-	return claim.Instant{Mono: t.Sub(processStart), Wall: time.Duration(t.UnixNano())}
+	return claim.Instant{Mono: t.Sub(processStart), Wall: t.Sub(unixEpoch)} // It stops at the year 2262.
 }
 
 func readClock() claim.Instant { return instantOf(time.Now()) }
@@ -50,6 +52,60 @@ func validity(life, guard time.Duration, driftFactor float64) time.Duration {
 
 func (c *Client) validity(life time.Duration) time.Duration {
 	return validity(life, c.config.RestartGuard, c.config.DriftFactor)
+}
+
+// checkClock refuses a wall clock that would push a name's fences to their limit.
+func checkClock(now claim.Instant) error {
+	if now.Wall > wire.LastWall {
+		return invalid("this machine's clock says %s or later: set the clock right", unixEpoch.Add(now.Wall).UTC().Format(time.DateOnly))
+	}
+	return nil
+}
+
+// maxFenceLead bounds how far a Bootstrap puts fences ahead of the clock.
+const maxFenceLead = time.Minute
+
+// fenceLead returns what every node's marks count as, at least, and the clock that
+// proposals follow. After a loss of data, fences rise only because the guard outlasts
+// the differences between clocks. So where Bootstrap has lifted a guard, they start
+// as if it had been waited out, and then run at half speed until the clock catches up.
+// The node's clock dates the start, within limits, so that all clients agree on it.
+func (c *Client) fenceLead(now claim.Instant) (floor uint64, clock claim.Instant) {
+	lead := min(c.config.RestartGuard, maxFenceLead)
+	if clock = now; now.Wall > wire.LastWall {
+		return 0, claim.Instant{}
+	}
+	for _, lifted := range c.panel.View().Lifted {
+		age := now.Mono - lifted.At
+		start := claim.Instant{Wall: min(max(lifted.ByNode, now.Wall-age-lead/2), now.Wall-age+lead/2) + lead}
+		floor, clock.Wall = max(floor, start.Microseconds()-1), max(clock.Wall, start.Wall+age/2)
+	}
+	return floor, clock
+}
+
+func (c *Client) proposeFence(now claim.Instant) uint64 {
+	_, clock := c.fenceLead(now)
+	return c.fences.next(clock)
+}
+
+// ticketClock gives each lock call its arrival. Arrivals rise, but follow a clock
+// that is set back: a client that stayed ahead would always be last in line.
+type ticketClock struct {
+	mu   sync.Mutex
+	last uint64
+	era  uint32
+}
+
+func (c *ticketClock) next(now claim.Instant, client string) wire.Owner {
+	const mostAhead = uint64(time.Second / time.Microsecond)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	arrival := now.Microseconds()
+	if c.last > arrival+mostAhead {
+		c.last, c.era = 0, c.era+1
+	}
+	c.last = max(c.last+1, arrival)
+	return wire.NewOwner(c.last, client, c.era)
 }
 
 // risingClock gives the wall clock in microseconds, pushed past every number

@@ -1,6 +1,6 @@
 package redlock
 
-// Contexts that end with a lease and carry it, and the re-entry that they allow.
+// Contexts that end with a lease and carry it.
 //
 // Cancelling a context calls its parent's methods, and a parent may be the user's
 // own type, which could block. So what a lease cancels is always the child of a
@@ -10,10 +10,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
-
-	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/wire"
 )
 
 // Context returns a context that ends with the lease, and [context.Cause] then
@@ -114,96 +110,4 @@ func (c *carrier) Value(key any) any {
 func carried(ctx context.Context) *carrier {
 	c, _ := ctx.Value(carrierKey{}).(*carrier)
 	return c
-}
-
-// reenter returns a new lease on a grant that ctx carries and that covers l. It
-// returns nothing if l is a matter for the nodes, and ErrInvalid if waiting for
-// it would be waiting for oneself.
-func (l *lock) reenter(ctx context.Context) (*Lease, error) {
-	var conflict *lock
-	for c := carried(ctx); c != nil && c.lease != nil; c = carried(c.Context) {
-		outer := c.lease.attempt.lock
-		if outer.client != l.client || l.kind == wire.Semaphore && outer.kind == wire.Semaphore {
-			continue
-		}
-		switch common := countCommon(outer.names, l.names); {
-		case common == len(l.names) && outer.covers(l):
-			if lease := c.lease.share(ctx, l); lease != nil {
-				lease.attempt.holdFor(l.terms.MinHold)
-				return lease, nil
-			}
-		case common > 0 && c.lease.Err() == nil:
-			conflict = outer
-		}
-	}
-	if conflict != nil {
-		return nil, invalid("the context holds a %s lease on %q, which overlaps this %s lock without covering it: unlock that first",
-			kinds[conflict.kind], conflict.name, kinds[l.kind])
-	}
-	return nil, nil
-}
-
-// covers reports whether holding l is at least as strong as holding inner.
-func (l *lock) covers(inner *lock) bool {
-	switch inner.kind {
-	case wire.Semaphore:
-		return false
-	case wire.Election:
-		return l.kind == wire.Election && l.proposal == inner.proposal
-	case wire.Read:
-		return l.kind != wire.Semaphore
-	default:
-		return !l.kind.Shared()
-	}
-}
-
-func countCommon(sorted, names []string) (count int) {
-	for _, name := range names {
-		if _, found := slices.BinarySearch(sorted, name); found {
-			count++
-		}
-	}
-	return count
-}
-
-// limit is a re-entered lease's own maximum hold.
-type limit struct {
-	end   claim.Instant
-	timer *time.Timer
-}
-
-// share returns another lease on l's grant, or nil if l has ended. Of the inner
-// lock's options only the holds apply: the grant keeps its TTL.
-func (l *Lease) share(ctx context.Context, inner *lock) *Lease {
-	a := l.attempt
-	now := a.enter()
-	defer a.leave(now)
-	if l.check(now) != nil {
-		return nil
-	}
-	lease := &Lease{attempt: a, values: ctx}
-	if a.inner == nil {
-		a.inner = map[*Lease]struct{}{}
-	}
-	a.inner[lease] = struct{}{}
-	a.active++
-	a.sharers++
-	if hold := inner.terms.MaxHold; hold > 0 {
-		lease.limit = &limit{end: now.Add(hold), timer: time.AfterFunc(hold, func() { _ = lease.Err() })}
-	}
-	return lease
-}
-
-// holdFor lengthens the minimum hold, if need be, and writes it to the nodes.
-func (a *attempt) holdFor(hold time.Duration) {
-	if hold <= 0 {
-		return
-	}
-	now := a.enter()
-	grew, until := a.claim.HoldFor(now, hold), a.claim.Until()
-	a.holdGrew = a.holdGrew || grew
-	a.leave(now)
-	if grew {
-		a.renew(until, newSignal())
-	}
 }

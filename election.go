@@ -74,8 +74,11 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 		case survey.proves(holder):
 			return Leader{Value: holder.Value, Fence: holder.Fence}, nil
 		default:
-			return Leader{}, r.noUnguardedQuorum("could tell who leads")
+			return Leader{}, unsure(r)
 		}
+	}
+	if !r.enough(knowsHolders) {
+		return Leader{}, unsure(r)
 	}
 	return Leader{}, ErrNoLeader
 }

@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -22,6 +22,18 @@ type Health struct {
 	Voting int
 	Quorum int
 	Spare  int // How many more may fail; negative without a quorum.
+	// OtherLists are the settings of the other clients that lock on these nodes, where
+	// they differ from this client's. One goes about two guards after its last use.
+	OtherLists []NodeList
+}
+
+// NodeList is the nodes and the restart guard of some other clients.
+type NodeList struct {
+	Nodes        []string // As those clients write them.
+	RestartGuard time.Duration
+	// Conflicts reports that a majority of these nodes could miss a majority of ours.
+	// The clients that came later then lock only where the nodes in common agree.
+	Conflicts bool
 }
 
 // NodeHealth is the state of one node. The facts about the server are from its
@@ -32,6 +44,11 @@ type NodeHealth struct {
 	Err       error         // Why it does not vote, with the remedy.
 	Latency   time.Duration // Of one round trip; 0 if it did not answer.
 	GuardLeft time.Duration // How much longer the restart guard keeps it from voting.
+	// TrialLeft is how much longer the node counts only if every node agrees, as it
+	// is new at its address. It does not vote meanwhile, unless it is needed and all answer.
+	TrialLeft time.Duration
+	// ClockOffset is the node's clock less this machine's; 0 if it is too small to measure.
+	ClockOffset time.Duration
 
 	Server         string // "redis", "valkey" or "miniredis".
 	Version        string
@@ -51,21 +68,21 @@ func (c *Client) Ready(ctx context.Context) error { return failed("ready", "", c
 func (c *Client) ready(ctx context.Context) error {
 	var obstacle error
 	for {
-		r := c.ask(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, c.panel.All(), panel.FollowUp)
-		err := r.await(ctx, tally.decided)
+		r := c.ask(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, c.panel.All())
+		err := r.await(ctx, func(votes tally) bool { return r.enough(saysYes) || votes.lost() || votes.complete() })
 		switch {
 		case c.closed():
 			return ErrClosed
-		case r.tally().won():
+		case r.enough(saysYes):
 			return nil
 		case err == nil:
 			r.awaitStragglers(ctx, c.now())
-			if obstacle = r.noQuorum("can vote"); r.incurable() {
+			if obstacle = r.notEnough("can vote", nil); r.incurable() {
 				return obstacle
 			}
 			err = c.pause(ctx, readyInterval)
 		case obstacle == nil:
-			obstacle = r.noQuorum("can vote")
+			obstacle = r.notEnough("can vote", nil)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %w", err, obstacle)
@@ -78,42 +95,70 @@ func (c *Client) ready(ctx context.Context) error {
 func (c *Client) Health(ctx context.Context) (Health, error) {
 	health := Health{Nodes: make([]NodeHealth, len(c.panel.Voters)), Quorum: c.quorum()}
 	c.panel.Each(func(v *voter.Voter) { health.Nodes[v.Index] = c.nodeHealth(ctx, v) })
+	view := c.panel.View()
+	for _, other := range view.Others {
+		health.OtherLists = append(health.OtherLists, NodeList{slices.Clone(other.Addrs), other.Guard, other.Conflicts})
+	}
+	var proven, answering claim.NodeSet
+	for i, n := range health.Nodes {
+		if n.Err == nil {
+			proven |= claim.Only(i)
+		}
+		if n.Err == nil || n.TrialLeft > 0 {
+			answering |= claim.Only(i)
+		}
+	}
+	allNeeded := proven.Count() < health.Quorum && answering == c.panel.All()
 	var causes []*NodeError
-	for _, n := range health.Nodes {
-		if !n.Votes {
+	for i := range health.Nodes {
+		n := &health.Nodes[i]
+		if n.Votes = n.Err == nil || allNeeded; n.Votes {
+			n.Err = nil
+		} else {
 			causes = append(causes, &NodeError{Addr: n.Addr, Err: n.Err})
 		}
 	}
-	health.Voting = len(c.panel.Voters) - len(causes)
-	health.Spare = health.Voting - c.quorum()
+	health.Voting = len(health.Nodes) - len(causes)
+	if !allNeeded {
+		health.Spare = health.Voting - health.Quorum
+	}
 	var err error
-	switch {
+	switch objection := view.Objection(answering, proven); {
 	case c.closed():
 		err = ErrClosed
 	case health.Spare < 0:
-		err = quorumError(tally{nodes: len(c.panel.Voters), yes: health.Voting}, "can vote", causes)
+		err = quorumError(tally{nodes: len(health.Nodes), yes: health.Voting}, "can vote", causes)
+	case objection != nil:
+		health.Spare, err = -1, fmt.Errorf("%w: %w", ErrNoQuorum, objection)
+	default:
+		health.Spare = min(health.Spare, view.Rule.Spare(answering, proven))
 	}
 	return health, failed("health", "", err)
 }
 
+// nodeHealth leaves Votes to its caller.
 func (c *Client) nodeHealth(ctx context.Context, v *voter.Voter) NodeHealth {
 	health := NodeHealth{Addr: v.Addr}
 	// The first probe may wait for a dial, so the second is the one timed.
 	for range 2 {
 		began := time.Now()
-		health.Err, health.Latency = c.askAlone(ctx, v, wire.Op{Verb: wire.Probe}).Err, 0
-		if guard, ok := errors.AsType[*voter.GuardError](health.Err); ok {
-			health.GuardLeft = guard.Left
-		} else if health.Err != nil {
+		answer := c.askAlone(ctx, v, wire.Op{Verb: wire.Probe})
+		if health.Err, health.Latency = answer.Err, 0; answer.Err != nil && !errors.As(answer.Err, new(*voter.GuardError)) {
 			break
 		}
-		health.Latency = time.Since(began)
+		if health.Latency = time.Since(began); answer.Doubt != nil {
+			health.Err = answer.Doubt.Cause
+		}
 	}
-	if health.Votes = health.Err == nil; health.Votes {
-		health.GuardLeft = 0
+	if guard, ok := errors.AsType[*voter.GuardError](health.Err); ok {
+		health.GuardLeft = guard.Left
+	}
+	if trial, ok := errors.AsType[*voter.TrialError](health.Err); ok {
+		health.TrialLeft = trial.Left
 	}
 	if health.Latency > 0 {
-		health.ChannelErr = v.ChannelErr(ctx)
+		c.panel.Look(ctx, v)
+		health.ClockOffset, health.ChannelErr = c.panel.ClockOffset(v), v.ChannelErr(ctx)
 	}
 	facts := v.Facts()
 	health.Server, health.Version, health.Role = facts.Server, facts.Version, facts.Role
@@ -168,7 +213,7 @@ func (c *Client) Bootstrap(ctx context.Context) error {
 // askAlone runs an operation that is about no lock on one node.
 func (c *Client) askAlone(ctx context.Context, v *voter.Voter, op wire.Op) voter.Answer {
 	op.Names = wire.NoLock
-	r := c.ask(op, claim.Only(v.Index), panel.FollowUp)
+	r := c.ask(op, claim.Only(v.Index))
 	if err := r.await(ctx, tally.complete); err != nil {
 		return voter.Answer{Err: err}
 	}

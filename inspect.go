@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -46,7 +46,7 @@ type Holder struct {
 type NodeStatus struct {
 	Addr     string
 	Err      error // Why it gave no view.
-	Guarded  bool  // It may have forgotten holders.
+	Guarded  bool  // It may have forgotten holders, or lost their key.
 	Held     bool
 	Foreign  bool
 	Holders  []Holder // In order of ID, which is oldest first.
@@ -55,7 +55,8 @@ type NodeStatus struct {
 }
 
 // Inspect reports who holds the lock of that name, of whatever kind, and how
-// many wait. It changes nothing. With [ErrNoQuorum] it still returns each node's view.
+// many wait. It changes nothing. It returns [ErrNoQuorum], with each node's view,
+// if the nodes show no holder and too few of them can rule one out.
 func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 	status, err := c.inspect(ctx, name)
 	return status, failed("inspect", name, err)
@@ -68,25 +69,44 @@ func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 	}
 	r, _, err := c.survey(ctx, l.names)
 	r.awaitStragglers(ctx, c.now())
-	if err != nil && ctx.Err() == nil {
+	sure, status := r.enough(knowsHolders), readSurvey(r).status(name)
+	switch {
+	case ctx.Err() != nil && err != nil:
+	case !r.tally().won():
 		err = r.noQuorum("answered")
+	case !sure && !status.Held:
+		err = unsure(r)
 	}
-	return readSurvey(r).status(name), err
+	return status, err
 }
+
+// lostKey is the error of a node that lacks a key which a holder may still count on.
+func lostKey(a voter.Answer) error {
+	if a.Reply != nil && a.Reply.Lost > 0 {
+		return errLostKey
+	}
+	return nil
+}
+
+// knowsHolders reports whether a node's view has every holder that counts on it.
+func knowsHolders(a voter.Answer) bool { return a.Err == nil && lostKey(a) == nil }
+
+// unsure is the error of a survey that cannot rule a holder out.
+func unsure(r *round) error { return r.notEnough("can tell who holds it", lostKey) }
 
 // survey is every node's view of one lock.
 type survey []NodeStatus
 
 // survey inspects a lock until the missing views cannot change who holds it.
 func (c *Client) survey(ctx context.Context, names []string) (*round, survey, error) {
-	r := c.ask(wire.Op{Verb: wire.Inspect, Names: names}, c.panel.All(), panel.NewWork)
+	r := c.ask(wire.Op{Verb: wire.Inspect, Names: names}, c.panel.All())
 	var s survey
 	err := r.await(ctx, func(votes tally) bool {
 		if !votes.decided() {
 			return false
 		}
 		s = readSurvey(r)
-		return votes.complete() || votes.lost() || s.certain()
+		return votes.complete() || votes.lost() || s.certain() && r.enough(knowsHolders)
 	})
 	if err == nil && !r.tally().won() {
 		err = r.noQuorum("answered")
@@ -101,7 +121,7 @@ func readSurvey(r *round) survey {
 		if s[i].Err = a.Err; a.Err == nil {
 			s[i] = viewOf(a.Reply)
 		}
-		s[i].Addr, s[i].Guarded = r.panel.Voters[i].Addr, a.Guard != nil
+		s[i].Addr, s[i].Guarded = r.panel.Voters[i].Addr, a.Guarded() || lostKey(a) != nil
 	}
 	return s
 }
@@ -156,10 +176,10 @@ func (s survey) holders() []Holder {
 			}
 		}
 	}
-	unsure := s.count(func(view NodeStatus) bool { return view.Err != nil || view.Guarded })
+	silent := s.count(func(view NodeStatus) bool { return view.Err != nil || view.Guarded })
 	var holders []Holder
 	for _, id := range slices.Sorted(maps.Keys(sightings)) {
-		if seen := sightings[id]; len(seen)+unsure-onGuarded[id] >= quorum {
+		if seen := sightings[id]; len(seen)+silent-onGuarded[id] >= quorum {
 			holders = append(holders, mergeSightings(seen, quorum))
 		}
 	}

@@ -20,6 +20,7 @@ type Lease struct {
 	// Guarded by attempt.mu.
 	cause    error // Why it ended; context.Canceled if the holder ended it.
 	limit    *limit
+	turn     *turn     // Nil unless it is a re-entry.
 	contexts *contexts // Nil until one is asked for.
 	given    bool      // It was unlocked or detached.
 
@@ -91,19 +92,23 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 	if err := cmp.Or(checkSpan("the TTL", ttl), l.lost()); err != nil {
 		return err
 	}
-	if ctx.Err() != nil {
-		return contextError(ctx)
-	}
 	now := a.enter()
 	a.claim.Extend(now, ttl)
 	until := a.claim.Until()
 	a.leave(now)
 	r := a.renew(until, newSignal())
+	if ctx.Err() != nil {
+		return contextError(ctx)
+	}
 	// A lost round may yet turn out to have lost the lease.
 	err := r.await(ctx, func(votes tally) bool {
 		return votes.won() || votes.complete() || votes.unreachable() || l.Err() != nil
 	})
 	if lost := l.lost(); lost != nil {
+		if client := a.lock.client; errors.Is(lost, errGone) && client.enter() {
+			a.release(now, wire.Release).await(0) // So that the lock is free once the caller knows.
+			client.busy.Done()
+		}
 		return lost
 	}
 	if err == nil && !r.tally().won() && !r.dropped() {
@@ -126,7 +131,8 @@ func asLost(cause error) error {
 // Unlock ends the lease, and then releases the lock unless other leases share it
 // by re-entry. That takes one round, which ctx does not cut short.
 //
-// It returns [ErrLost] if the lease had ended before, and [ErrNoQuorum] if the
+// It returns [ErrLost] if the lease had ended before or the nodes show that it was
+// lost, and [ErrNoQuorum] if the
 // lock will have to expire by itself. A second call returns the first's result.
 // On a nil or detached lease it does nothing.
 func (l *Lease) Unlock(_ context.Context) error {
@@ -156,7 +162,7 @@ func (l *Lease) unlock() error {
 		return nil
 	}
 	lost := errors.Unwrap(l.check(now))
-	last, hold := l.giveUp(now), a.claim.HoldLeft(now)
+	last, hold, had := l.giveUp(now), a.claim.HoldLeft(now), a.claim.Live(now)
 	a.leave(now)
 	switch {
 	case !last:
@@ -169,11 +175,10 @@ func (l *Lease) unlock() error {
 	if hold > 0 {
 		r.Verb, r.Life, r.Heavy = wire.Hold, hold, true
 	}
-	r.signal = newSignal()
-	for r.postRelease(); !r.tally().decided(); {
-		<-r.signal
+	if r.await(had) {
+		return cmp.Or(lost, errGone)
 	}
-	if lost == nil && !r.tally().won() {
+	if lost == nil && !r.tally().reached() {
 		r.awaitStragglers(context.Background(), client.now())
 		return r.noQuorum("released")
 	}
@@ -186,7 +191,6 @@ func (l *Lease) giveUp(now claim.Instant) (last bool) {
 	a := l.attempt
 	l.given = true
 	l.finish(context.Canceled)
-	delete(a.inner, l)
 	if a.sharers--; a.active == 0 {
 		a.claim.End(now, claim.GivenUp)
 	}
@@ -200,6 +204,9 @@ func (l *Lease) finish(cause error) {
 	}
 	l.cause = cause
 	l.attempt.active--
+	if l.turn != nil {
+		l.attempt.turns.end(l)
+	}
 	if l.limit != nil {
 		l.limit.timer.Stop()
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -17,7 +18,8 @@ const listPageLen = 256 // Locks inspected at once.
 
 // List yields the status of each lock of this library's that is held and whose
 // name begins with namePrefix, which is plain text, sorted by name. A lock held
-// throughout is never missed. An error, yielded once, ends the list.
+// throughout is never missed. An error, yielded once, ends the list: that is
+// [ErrNoQuorum] if the nodes cannot rule out a holder that they do not show.
 //
 // It scans the whole of each node's database, so its time grows with the number
 // of keys there, locks or not.
@@ -48,8 +50,8 @@ func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, 
 	}
 }
 
-// scan returns the sorted names of our keys. Every lease has its key on one of
-// any majority of unguarded nodes, so it waits for no more than those.
+// scan returns the sorted names of our keys. Every lease has its key or its hold record
+// on one of any nodes that are enough to go by, so it waits for no more than those.
 func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) {
 	if err := checkText("the prefix", namePrefix); err != nil {
 		return nil, err
@@ -62,45 +64,35 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
 
-	var (
-		mu        sync.Mutex
-		found     = map[string]bool{}
-		causes    []*NodeError
-		unguarded int
-	)
+	// The scans gather in a round, as if they were the answers to this look at the nodes.
+	r := newRound(c.panel, c.now(), wire.Op{})
+	r.votes.nodes = len(c.panel.Voters)
+	var mu sync.Mutex
+	found := map[string]bool{}
 	c.panel.Each(func(v *voter.Voter) {
-		names, err := c.scanNode(scanCtx, v, namePrefix)
+		answer := c.askAlone(scanCtx, v, wire.Op{Verb: wire.Inspect}) // A node that is down or doubted shows it here.
+		var names []string
+		if answer.Err == nil {
+			names, answer.Err = v.Scan(scanCtx, namePrefix)
+		}
 		mu.Lock()
 		defer mu.Unlock()
-		if err != nil {
-			causes = append(causes, &NodeError{Addr: v.Addr, Err: err})
-			return
-		}
 		for _, name := range names {
-			found[name] = true
-		}
-		if v.State() == voter.Voting {
-			if unguarded++; unguarded == c.quorum() {
-				cancel()
+			if checkName(name) == nil {
+				found[name] = true
 			}
 		}
+		if r.Answer(claim.Only(v.Index), answer); r.enough(saysYes) {
+			cancel()
+		}
 	})
-	switch scanned := len(c.panel.Voters) - len(causes); {
+	switch {
 	case ctx.Err() != nil:
 		return nil, contextError(ctx)
 	case c.closed():
 		return nil, ErrClosed
-	case scanned < c.quorum():
-		return nil, quorumError(tally{nodes: len(c.panel.Voters), yes: scanned}, "were scanned", causes)
+	case !r.enough(saysYes):
+		return nil, r.notEnough("were scanned", nil)
 	}
 	return slices.Sorted(maps.Keys(found)), nil
-}
-
-func (c *Client) scanNode(ctx context.Context, v *voter.Voter, namePrefix string) ([]string, error) {
-	// A node that is down, or no independent master, shows it here.
-	if err := c.askAlone(ctx, v, wire.Op{Verb: wire.Inspect}).Err; err != nil {
-		return nil, err
-	}
-	names, err := v.Scan(ctx, namePrefix)
-	return slices.DeleteFunc(names, func(name string) bool { return checkName(name) != nil }), err
 }

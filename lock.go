@@ -86,10 +86,11 @@ func (l *lock) acquire(ctx context.Context, wait bool) (*Lease, error) {
 	if err := l.usable(ctx); err != nil {
 		return nil, failed("lock", l.name, err)
 	}
-	if lease, err := l.reenter(ctx); lease != nil || err != nil {
+	wait = wait && (!l.bounded || l.wait > 0)
+	if lease, err := l.reenter(ctx, wait); lease != nil || err != nil {
 		return lease, failed("lock", l.name, err)
 	}
-	if !wait || l.bounded && l.wait <= 0 {
+	if !wait {
 		return l.run(ctx, "lock", (*call).try)
 	}
 	return l.run(ctx, "lock", (*call).wait)
@@ -109,8 +110,12 @@ func (l *lock) usable(ctx context.Context) error {
 
 // run acquires l by the given strategy. On error nothing is held.
 func (l *lock) run(ctx context.Context, op string, strategy func(*call, context.Context) error) (*Lease, error) {
+	now := l.client.now()
+	if err := checkClock(now); err != nil {
+		return nil, failed(op, l.name, err)
+	}
 	done := l.observeAcquire(ctx)
-	c := newCall(ctx, l)
+	c := newCall(ctx, l, now)
 	err := ErrClosed
 	if l.client.enter() {
 		if err = strategy(c, ctx); err != nil {

@@ -37,8 +37,10 @@ var kinds = map[wire.Kind]Kind{
 // and safe to share: each acquisition is a [Lease].
 //
 // A call whose context derives from a valid lease that covers the lock re-enters
-// it: it succeeds at once with the same fence, and the lock is released when all
-// such leases are unlocked. Any other two calls exclude each other, even in one goroutine.
+// it: it asks no node and has the same fence, and the lock is released when all
+// such leases are unlocked. Two calls that re-enter the same lease take turns, as
+// plain calls do. So any two calls exclude each other, even in one goroutine, unless
+// one was given a context of the other's lease.
 type Mutex struct {
 	lock lock
 }

@@ -5,6 +5,7 @@ package redlock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -189,15 +190,40 @@ func (r *round) noQuorum(did string) error {
 	return r.explain(votes, answers, did)
 }
 
-// noUnguardedQuorum is noQuorum for a round in which guarded nodes do not count.
-func (r *round) noUnguardedQuorum(did string) error {
+// enough reports whether the nodes whose answer is such are enough to go by, as
+// they would be for a lease. Every lease then counts on one of them.
+func (r *round) enough(such func(voter.Answer) bool) bool {
+	return r.panel.View().Rule.Enough(r.where(counting(such, claim.OnTrial)), r.where(counting(such, claim.Full)))
+}
+
+// counting narrows such to the answers that count in full, or with that weight.
+func counting(such func(voter.Answer) bool, weight claim.Weight) func(voter.Answer) bool {
+	return func(a voter.Answer) bool { return such(a) && (a.Doubt == nil || a.Doubt.Weight == weight) }
+}
+
+func saysYes(a voter.Answer) bool { return a.Cause() == nil }
+
+// notEnough is noQuorum for a round in which doubted nodes do not count, nor those
+// for which doubt gives a cause. It names another node list if that is in the way.
+func (r *round) notEnough(did string, doubt func(voter.Answer) error) error {
 	votes, answers := r.snapshot()
+	var proven claim.NodeSet
 	for i, a := range answers {
-		if a.Guard != nil && a.Cause() == nil {
-			answers[i].Err = a.Guard
-			votes.yes--
+		switch {
+		case !saysYes(a):
+		case a.Doubt != nil:
+			answers[i].Err = a.Doubt.Cause
+		case doubt != nil && doubt(a) != nil:
+			answers[i].Err = doubt(a)
+		default:
+			proven |= claim.Only(i)
 		}
 	}
+	agreeing := r.where(counting(saysYes, claim.OnTrial))
+	if objection := r.panel.View().Objection(agreeing, proven); objection != nil && agreeing.Count() >= votes.quorum() {
+		return fmt.Errorf("%w: %w", ErrNoQuorum, objection)
+	}
+	votes.yes = proven.Count()
 	return r.explain(votes, answers, did)
 }
 
@@ -224,7 +250,7 @@ func (r *round) incurable() bool {
 // inTouch reports that a majority have answered or still may, or else that so
 // many are guarded that no other client can do better.
 func (r *round) inTouch() bool {
-	return !r.tally().unreachable() || r.ruledOutBy(func(a voter.Answer) bool { return a.Guard != nil })
+	return !r.tally().unreachable() || r.ruledOutBy(voter.Answer.Guarded)
 }
 
 // ruledOutBy reports whether the nodes with such an answer leave no majority by themselves.

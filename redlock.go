@@ -7,8 +7,8 @@
 // Waiters are served in order of arrival, across processes.
 //
 // A node that may have forgotten a grant makes none for [Config.RestartGuard].
-// New nodes look the same, so call [Client.Bootstrap] on them once, or run
-// "redlock init".
+// A server that has just started looks the same, so the first lock on it waits that
+// long, once. In development and tests, set [Config.NoRestartGuard].
 package redlock
 
 import (
@@ -43,7 +43,7 @@ type Client struct {
 	watchdog *watchdog.Watchdog
 	events   *notifier
 	fences   risingClock
-	arrivals risingClock
+	tickets  ticketClock
 
 	life      context.Context // Ends when Close begins.
 	endLife   context.CancelFunc
@@ -51,7 +51,7 @@ type Client struct {
 	closeOnce sync.Once
 
 	mu       sync.Mutex
-	attempts map[uint64]*attempt // By arrival: the latest of each lock call, and every one that is held.
+	attempts map[uint64]*attempt // By Owner.Call: the latest of each lock call, and every one that is held.
 	lines    map[string]*line
 }
 
@@ -128,21 +128,21 @@ func (c *Client) enter() bool {
 func (c *Client) register(a *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.attempts[a.owner.Arrival] = a
+	c.attempts[a.owner.Call()] = a
 }
 
 func (c *Client) unregister(a *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.attempts[a.owner.Arrival] == a {
-		delete(c.attempts, a.owner.Arrival)
+	if c.attempts[a.owner.Call()] == a {
+		delete(c.attempts, a.owner.Call())
 	}
 }
 
 // ask posts an operation that belongs to no attempt.
-func (c *Client) ask(op wire.Op, to claim.NodeSet, urgency panel.Urgency) *round {
+func (c *Client) ask(op wire.Op, to claim.NodeSet) *round {
 	r := newRound(c.panel, c.now(), op)
-	r.To, r.Urgency, r.Heavy, r.signal = to, urgency, true, newSignal()
+	r.To, r.Reads, r.Heavy, r.signal = to, true, true, newSignal()
 	return r.post()
 }
 
@@ -166,12 +166,12 @@ func (c panelEvents) MayLackKeys() { c.watchdog.ForceAll() }
 // Message finds the attempt that a message is for. A grant to one that was
 // abandoned is given back by that attempt's release. One to a lease that has
 // ended must stand: it may be a minimum hold's.
-func (c panelEvents) Message(from int, message wire.Message) {
+func (c panelEvents) Message(from int, message wire.Message, trustedSince time.Duration) {
 	c.mu.Lock()
-	a := c.attempts[message.Owner.Arrival]
+	a := c.attempts[message.Owner.Call()]
 	c.mu.Unlock()
 	if a != nil {
-		a.receive(from, message)
+		a.receive(from, message, trustedSince)
 	}
 }
 

@@ -8,9 +8,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/redlock/redlock/internal/wire"
 )
+
+// maxSpentMark bounds how long the nodes remember a spent handle, a guard aside.
+const maxSpentMark = time.Hour
 
 var errSpent = fmt.Errorf("%w: the handle is spent, expired or revoked, or the nodes have restarted", ErrLost)
 
@@ -101,10 +105,12 @@ func (c *call) describeRestore(r *round) {
 }
 
 // spend carries the handle's minimum hold over to a, and clears the detached value
-// from the nodes where the swap missed it, to make room for a's spread.
+// from the nodes where the swap missed it, to make room for a's spread. The nodes mark
+// it as spent, in case a late request of its producer writes it again.
 func (a *attempt) spend(h *wire.Handle) {
 	client := a.lock.client
 	now := client.now()
 	a.holdFor(min(h.HoldUntil-now.Wall, MaxTTL))
-	release{newRound(client.panel, now, wire.Op{Verb: wire.Release, Names: a.lock.names, Value: h.Value}), client}.postRelease()
+	op := wire.Op{Verb: wire.Spend, Names: a.lock.names, Value: h.Value, Life: min(h.Life, maxSpentMark) + a.lock.terms.Guard}
+	release{newRound(client.panel, now, op), client}.postRelease()
 }

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -28,7 +27,7 @@ const (
 // ForceUnlock revokes the leases that hold name now, and returns nil once they
 // are over, or if there are none. A holder that can hear ends its lease with
 // [ErrLost] and lets go at once; for one that cannot, ForceUnlock waits up to
-// RestartGuard. If ctx ends first, the revocation may still take effect.
+// the holder's RestartGuard. If ctx ends first, the revocation may still take effect.
 //
 // A key that this library did not write is refused with [ErrInvalid].
 func (c *Client) ForceUnlock(ctx context.Context, name string) error {
@@ -59,27 +58,25 @@ func (c *Client) forceUnlock(ctx context.Context, l *lock) error {
 }
 
 // findOwners returns everybody who may hold l. Each valid lease has its key on
-// one of any majority of unguarded nodes, so it waits until there is one.
+// one of any nodes that are enough to go by, so it waits until there are such.
 func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
 	for {
-		r := c.ask(wire.Op{Verb: wire.Inspect, Names: l.names}, c.panel.All(), panel.FollowUp)
-		var s survey
+		r := c.ask(wire.Op{Verb: wire.Inspect, Names: l.names}, c.panel.All())
 		sure := false
 		err := r.await(ctx, func(votes tally) bool {
-			s = readSurvey(r)
-			sure = s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Guarded }) >= c.quorum()
+			sure = r.enough(knowsHolders)
 			return sure || votes.complete() || votes.lost()
 		})
 		switch {
 		case sure:
-			return s.owners()
+			return readSurvey(r).owners()
 		case r.tally().lost():
 			return nil, r.noQuorum("answered")
 		case err == nil:
 			err = c.pause(ctx, maxRevokePause)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w: %w", err, r.noUnguardedQuorum("answered"))
+			return nil, fmt.Errorf("%w: %w", err, unsure(r))
 		}
 	}
 }
@@ -97,21 +94,22 @@ func (s survey) owners() ([]string, error) {
 	return slices.Collect(maps.Keys(owners)), nil
 }
 
-// revoke returns nil if, at one moment, a majority of unguarded nodes had the
+// revoke returns nil if, at one moment, enough nodes had the
 // owners' tombstones and none of their keys. Their leases were then over, for good.
 func (c *Client) revoke(ctx context.Context, l *lock, owners []string) error {
-	guard := c.config.RestartGuard
-	r := c.ask(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard}, c.panel.All(), panel.FollowUp)
-	cleared := 0
+	guard := c.panel.View().Guard
+	r := c.ask(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard}, c.panel.All())
+	cleared := false
 	err := r.await(ctx, func(votes tally) bool {
-		cleared = r.where(voter.Answer.Plain).Count()
-		return cleared >= c.quorum() || cleared+votes.pending() < c.quorum()
+		isClear := func(a voter.Answer) bool { return a.Err == nil && a.Reply == nil }
+		cleared = r.enough(isClear)
+		return cleared || votes.complete() || r.where(isClear).Count()+votes.pending() < votes.quorum()
 	})
 	switch {
-	case err == nil && cleared >= c.quorum() && r.began.Add(guard).After(c.now()): // Tombstones outlast that.
+	case err == nil && cleared && r.began.Add(guard).After(c.now()): // Tombstones outlast that.
 		return nil
 	case r.saying(wire.Remains) != 0:
 		return fmt.Errorf("%w: the revoked holder has not let go yet", ErrHeld)
 	}
-	return r.noUnguardedQuorum("confirmed")
+	return r.notEnough("confirmed", nil)
 }

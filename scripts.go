@@ -4,7 +4,7 @@ package redlock
 //
 // A module names what it needs with require, and returns what it offers. Lua
 // builds every function anew on each call of a script, so a module is run only
-// when it is first required. LAYOUT.NAME stands for a number from package wire.
+// when it is first required. LAYOUT.NAME stands for a value from package wire.
 
 import (
 	"crypto/sha1"
@@ -15,7 +15,6 @@ import (
 	"io/fs"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -75,16 +74,16 @@ func assemble(files fs.FS, main string) (string, error) {
 	return resolve(fmt.Sprintf(loader, &modules, sources[0]))
 }
 
-// resolve replaces each LAYOUT.NAME by its number.
+// resolve replaces each LAYOUT.NAME by its value.
 func resolve(script string) (string, error) {
 	var unknown error
-	numbers := wire.Names()
+	values := wire.Names()
 	script = layoutName.ReplaceAllStringFunc(script, func(name string) string {
-		number, known := numbers[strings.TrimPrefix(name, "LAYOUT.")]
+		value, known := values[strings.TrimPrefix(name, "LAYOUT.")]
 		if !known {
 			unknown = fmt.Errorf("lua: package wire has no %s", name)
 		}
-		return strconv.Itoa(number)
+		return value
 	})
 	return script, unknown
 }

@@ -62,7 +62,7 @@ func (n *scriptedNode) do(command string, args ...any) any {
 	return reply
 }
 
-func (n *scriptedNode) sideKey(name string) string { return n.encoder.Prefix + "_redlock:n:" + name }
+func (n *scriptedNode) sideKey(name string) string { return wire.SideKeys(n.encoder.Prefix) + name }
 
 // run returns what each operation's reply means.
 func (n *scriptedNode) run(ops []wire.Op) []string {
@@ -74,7 +74,7 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 	for i := range ops {
 		n.encoder.Add(&ops[i])
 	}
-	_, err := n.socket.Write(wire.AppendNode(n.encoder.Encode(), testRecord, 0))
+	_, err := n.socket.Write(wire.AppendNode(n.encoder.Encode(time.Duration(time.Now().UnixNano())), testRecord, wire.ModeVoting))
 	var reply any
 	if err == nil {
 		reply, err = n.conn.Receive()
@@ -99,11 +99,18 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 	return meanings
 }
 
-var expiry = regexp.MustCompile(`\b\d{13}\b`)
+var expiry = regexp.MustCompile(`\b\d{26}|\d{13}\b`)
 
 // state is all that is stored, with lives to the hour and without dates.
 func (n *scriptedNode) state() map[string]string {
-	state, _ := redis.StringMap(n.do("HGETALL", wire.StateKey(n.encoder.Prefix)), nil)
+	state := map[string]string{}
+	fields, _ := redis.StringMap(n.do("HGETALL", wire.StateKey(n.encoder.Prefix)), nil)
+	for field, value := range fields {
+		if name, isRecord := strings.CutPrefix(field, wire.SideKeys(n.encoder.Prefix)); isRecord {
+			field, value = "record "+name, value[2*len("1790000000000"):] // Without its two times.
+		}
+		state[field] = value
+	}
 	for _, name := range testNames {
 		key := n.encoder.Prefix + name
 		life, _ := redis.Int64(n.do("PTTL", key), nil)
@@ -187,7 +194,7 @@ func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
 		var paths [2]*scriptedNode
 		for i := range paths {
 			n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute), general: i == 1}
-			n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: fmt.Sprint(seed, ":", i, ":")}
+			n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: fmt.Sprint(seed, ":", i, ":"), Guard: 90 * time.Minute}
 			n.do("SCRIPT", "LOAD", scripts().Batch)
 			n.do("HSET", wire.StateKey(n.encoder.Prefix), "record", testRecord)
 			paths[i] = n
@@ -195,10 +202,21 @@ func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
 		a := author{Rand: rand.New(rand.NewPCG(seed, 0))}
 		for turn := range 5 {
 			ops := a.batch()
+			if deleted := testNames[a.IntN(len(testNames))]; seed%2 == 0 {
+				paths[0].do("DEL", paths[0].encoder.Prefix+deleted)
+				paths[1].do("DEL", paths[1].encoder.Prefix+deleted)
+			}
 			if fast, general := paths[0].run(ops), paths[1].run(ops); !slices.Equal(fast, general) {
 				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
 			}
 			if fast, general := paths[0].state(), paths[1].state(); !maps.Equal(fast, general) {
+				maps.DeleteFunc(fast, func(field, value string) bool {
+					same := general[field] == value
+					if same {
+						delete(general, field)
+					}
+					return same
+				})
 				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
 			}
 		}

@@ -3,16 +3,17 @@
 local state, values, side = require('state'), require('value'), require('side')
 local holds, queue = require('holds'), require('queue')
 
-local call, digits, now = redis.call, values.digits, side.now
+local call, digits, now = redis.call, values.digits, state.now
 
--- Reply: {"free" | "ours" | "foreign", key's life, waiters, then life and value of each holder}.
+-- Reply: {"free" | "ours" | "foreign", key's life, waiters, what is left of a loss or 0,
+-- then life and value of each holder}.
 local function inspect(op)
   local name, waiting = op.names[1], 0
   for _ in queue.waiters(name) do
     waiting = waiting + 1
   end
   local life = digits(call('PTTL', name.key))
-  local reply = {name.kind and 'ours' or name.value and 'foreign' or 'free', life, digits(waiting)}
+  local reply = {name.kind and 'ours' or name.value and 'foreign' or 'free', life, digits(waiting), digits(name.lost or 0)}
   if name.seated then
     for _, member in ipairs(side.starting(name, 'o:', '-1')) do
       local value, expiry = require('seats').parse(member)
@@ -22,7 +23,7 @@ local function inspect(op)
       end
     end
   elseif name.kind then
-    reply[4], reply[5] = life, name.value
+    reply[5], reply[6] = life, name.value
   end
   return reply
 end
@@ -32,12 +33,13 @@ end
 -- Reply: {"remains"} while any of them holds the name.
 local function revoke(op)
   local name, guard, remains = op.names[1], op.life, nil
-  call('ZREM', name.side, 't:') -- A first write that a full server allows; see holds.store.
+  call('ZREM', name.side, 't:') -- A first write that a full server allows; see holds.lua.
   for owner in string.gmatch(op.subject, '%S+') do
     holds.findOwner(name, owner)
     if name.mine then
-      local left = holds.lifeLeft(name)
-      holds.store(name, name.mine, left < 0 and not name.seated and guard or math.min(left, guard))
+      holds.cut(name, guard)
+    end
+    if name.mine or holds.mayHaveLost(name, owner) then
       remains = {'remains'}
     end
     local old, new = side.tombstone(name, owner), 't:' .. owner .. ':' .. side.stamp(now() + 2 * guard)
@@ -59,35 +61,51 @@ end
 -- Runs every command that locking needs, on a name of its own, so that it
 -- fails where a grant would.
 local function probe(op)
-  local name = op.names[1]
-  call('SET', name.key, 'probe', 'PX', digits(side.ENTRY_LIFE))
-  call('MGET', name.key)
-  call('DEL', name.key)
-  call('HSET', state.key, 'record', state.record)
-  side.add(name, side.ENTRY_LIFE, {'p:' .. side.stamp(now())})
-  side.first(name, 'p:')
-  side.last(name, 'p:')
-  call('ZLEXCOUNT', name.side, '-', '+')
-  call('ZREM', name.side, 'p:')
-  side.removeStarting(name, 'p:')
+  local name, must = op.names[1], state.must
+  must('SET', name.key, 'probe', 'PX', digits(side.ENTRY_LIFE))
+  must('MGET', name.key)
+  must('PTTL', name.key)
+  must('PEXPIRE', name.key, digits(side.ENTRY_LIFE))
+  must('DEL', name.key)
+  must('HSET', state.key, 'record', state.record)
+  must('HDEL', state.key, name.side)
+  must('HSCAN', state.key, '0', 'MATCH', '-', 'COUNT', '1')
+  must('HLEN', state.key)
+  must('ZREM', name.side, 'p')
+  must('ZRANGEBYLEX', name.side, '-', '+')
+  must('ZREVRANGEBYLEX', name.side, '+', '-')
+  must('ZLEXCOUNT', name.side, '-', '+')
+  must('ZREMRANGEBYLEX', name.side, '-', '+')
+  must('ZADD', name.side, '0', 'p')
+  must('DEL', name.side)
   return state.guarded and {'guarded'} or nil
 end
 
+-- The fields of the state hash that a node has before its first grant.
+local UNUSED = {'record', 'seen', 'trial', 'vouch', 'lifted', 'lists', 'swept', 'evicted', 'evictedAt', 'last', 'unrecorded'}
+
 -- Without a subject, replies {"new", identity} if the node shows no past grant.
--- With that identity, lifts the guard, unless the server has changed since.
+-- With that identity, lifts the guard and the trial, unless the server has changed since.
 -- Other replies: {"used"}, {"changed"}.
 local function bootstrap(op)
-  local identity = string.match(state.record, '^1 %d+ %S+ (.*)$')
-  if call('HLEN', state.key) > 4 then
+  local since, identity = string.match(state.record, '^1 (%d+) %S+ (.*)$')
+  local others = state.must('HLEN', state.key)
+  for _, value in ipairs(call('HMGET', state.key, unpack(UNUSED))) do
+    others = others - (value and 1 or 0)
+  end
+  if others > 0 then
     return {'used'}
   elseif not op.subject then
     return {'new', identity}
   elseif op.subject ~= identity then
     return {'changed'}
   end
-  holds.mark('', state.NO_MARK) -- Brings the eviction count up to date.
+  local trials = state.must('HDEL', state.key, 'trial', 'vouch', 'unrecorded')
   call('HSET', state.key, 'record', '1 0 - ' .. identity, 'evictedAt', '0', 'last', '0')
-  state.vetted = false -- Whatever follows in this batch is stale.
+  if since ~= '0' then
+    call('HSET', state.key, 'lifted', since)
+  end
+  state.changed = since ~= '0' or trials > 0
 end
 
 return {[LAYOUT.INSPECT] = inspect, [LAYOUT.REVOKE] = revoke, [LAYOUT.PROBE] = probe, [LAYOUT.BOOTSTRAP] = bootstrap}

@@ -15,17 +15,12 @@ local function perform(op, from)
   for i = 1, #op.buckets / LAYOUT.BUCKET_DIGITS do
     op.names[i] = holds.look(from + i - 1, op.owner)
   end
-  return (locking[op.verb] or require('admin')[op.verb])(op)
+  return (locking[op.verb] or require('admin')[op.verb] or require('checkin')[op.verb])(op)
 end
 
 -- Runs the operation with that entry in the plan, whose arguments begin at ARGV[at]
 -- and whose lock keys begin at KEYS[from]. Returns its reply, and at and from for the next.
 local function run(entry, at, from)
-  state.vetted = state.vetted or redis.call('HMGET', state.key, 'record')[1] == state.record
-  if not state.vetted then
-    state.stale = true
-    return nil
-  end
   local verb, form = string.byte(entry, 1, 2)
   local op = {
     verb = verb,

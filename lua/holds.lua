@@ -7,8 +7,10 @@
 --   seated     whether the key holds a marker
 --   mine       the owner's stored value, if it holds the name
 --   expiry     that of its seat
+-- and those that records.lua lists.
 
 local state, values, side = require('state'), require('value'), require('side')
+local dates, records = require('dates'), require('records')
 
 local call, sub = redis.call, string.sub
 local digits, kindOf, ownerOf, ticketOf = values.digits, values.kindOf, values.ownerOf, values.ticketOf
@@ -24,6 +26,40 @@ function holds.findOwner(name, owner)
   end
 end
 
+-- Reports whether the holders that the name's record is for are there. Under another's
+-- exclusive key they are not, but nobody can join that, so it stands in for them.
+local function intact(name)
+  if name.seated then
+    return require('seats').intact(name)
+  end
+  return name.value and (not values.SHARED[name.kind or ''] or ownerOf(name.value) == name.record.who)
+end
+
+-- Reads the name's record, and returns how long it counts if its holders are missing, or 0.
+local function readRecord(name)
+  local text = call('HMGET', state.key, name.side)[1]
+  if not text then
+    return 0
+  end
+  local record = records.parse(text)
+  local setBack = record.date.node - state.now() - record.date.length
+  local left = records.settle(name.side, record)
+  name.record = (left > 0 or record.lost) and record or nil
+  if left == 0 then
+    return 0
+  elseif not intact(name) then
+    if record.who == records.SEATS then
+      records.loseSeats(name, record.date)
+    end
+    return left
+  elseif setBack > 0 and name.seated then -- The node's clock was set back, which would keep a dead holder's key.
+    require('seats').bringForward(name, setBack)
+  elseif setBack > 0 and name.kind and ownerOf(name.value) == record.who then
+    call('PEXPIRE', name.key, digits(math.max(call('PTTL', name.key) - setBack, left)))
+  end
+  return 0
+end
+
 -- Reads the name whose lock key is KEYS[index].
 function holds.look(index, owner)
   local name = {key = KEYS[index], side = KEYS[state.nameCount + index]}
@@ -36,15 +72,17 @@ function holds.look(index, owner)
   end
   name.kind = name.value and kindOf(name.value) or nil
   name.seated = name.kind and #name.value == LAYOUT.MARKER_LEN
+  local missing = readRecord(name)
   if name.seated then
     require('seats').purge(name)
   end
+  records.judge(name, missing)
   holds.findOwner(name, owner)
   return name
 end
 
 function holds.lifeLeft(name)
-  return name.seated and name.expiry - side.now() or call('PTTL', name.key)
+  return name.seated and name.expiry - state.now() or call('PTTL', name.key)
 end
 
 -- Returns the value under which the present holders would admit one more, or nil.
@@ -57,37 +95,71 @@ function holds.admit(name, value, exactSlot)
   return name.kind == 'r' and value or require('seats').withFreeSlot(name, value, exactSlot)
 end
 
+-- Reports whether the owner may be among the holders whose key was lost.
+function holds.mayHaveLost(name, owner)
+  return name.lost and (name.record.who == owner or name.record.who == records.SEATS)
+end
+
 -- Stores the owner's value, which is admitted or there already, for exactly life.
-function holds.store(name, value, life)
+-- A date goes into the record; without one the record stays as it is.
+local function store(name, value, life, date, over)
   life = math.max(life, 1)
   if name.mine then
     -- A full server refuses a script's first write, unless it is one like this.
     call('PEXPIRE', name.key, digits(name.seated and math.max(call('PTTL', name.key), life) or life))
   end
-  if name.seated or (name.value and not name.mine) then
-    require('seats').take(name, value, life)
-  elseif value ~= name.mine then
-    call('SET', name.key, value, 'PX', digits(life))
-    name.value, name.kind = value, kindOf(value)
+  -- A holder that writes back among lost seats takes a seat, or its release would delete their record.
+  if name.seated or (name.value and not name.mine) or name.lost and name.record.who == records.SEATS then
+    require('seats').take(name, value, life, date, over)
+  else
+    if value ~= name.mine then
+      call('SET', name.key, value, 'PX', digits(life))
+      name.value, name.kind = value, kindOf(value)
+    end
+    if date then
+      name.record = {date = date, who = ownerOf(value)}
+      records.save(name)
+    end
   end
   name.mine = value
 end
 
--- Like store, but never shortens: the holder may be counting on an earlier reply.
-function holds.extend(name, value, life)
-  holds.store(name, value, name.mine and math.max(holds.lifeLeft(name), life) or life)
+-- Stores the owner's value for at least life. It never shortens the key or its record:
+-- the holder may be counting on an earlier reply. Wall is the holder's clock, if that is not the caller.
+function holds.extend(name, value, life, wall)
+  local own = name.record and name.record.who == ownerOf(value) and name.record.date or nil
+  local date = dates.both(dates.lasting(math.min(life, wall and life or state.guard), wall), own)
+  store(name, value, name.mine and math.max(holds.lifeLeft(name), life) or life, date)
 end
 
-function holds.drop(name)
-  if not name.mine then
-    return
-  elseif name.seated then
+-- Leaves a value whose lease is over for at most life.
+function holds.leaveFor(name, value, life)
+  life = math.max(math.min(holds.lifeLeft(name), life), 1)
+  store(name, value, life, dates.lasting(math.min(life, state.guard)), true)
+end
+
+-- Cuts the owner's key to life, but not below its record.
+function holds.cut(name, life)
+  local left = holds.lifeLeft(name)
+  life = math.max(life, name.record and dates.left(name.record.date) or 0)
+  store(name, name.mine, left < 0 and not name.seated and life or math.min(left, life))
+end
+
+-- Ends the owner's hold, and reports whether it had one.
+function holds.drop(name, owner)
+  local held = name.mine or holds.mayHaveLost(name, owner) and name.excused
+  if name.mine and name.seated then
     require('seats').leave(name)
-  else
+  elseif name.mine then
     call('DEL', name.key)
     name.value, name.kind = false, nil
   end
+  if name.record and name.record.who == owner then
+    name.record, name.lost = nil, nil
+    records.save(name)
+  end
   name.mine = nil
+  return held
 end
 
 -- Raises the marks of the buckets, given as one string, and returns the highest before.
@@ -96,7 +168,8 @@ function holds.mark(packed, fence)
   for i = 1, #packed / width do
     buckets[i], fences[i] = sub(packed, width * (i - 1) + 1, width * i), fence
   end
-  local marks, failure = state.raise(buckets, fences)
+  local marks = call('HMGET', state.key, unpack(buckets))
+  local failure = state.raise(#buckets, buckets, fences, marks, {}, 0)
   if failure then
     error(failure, 0)
   end
@@ -113,7 +186,9 @@ end
 -- if the same holders are in the way; the ticket is the youngest's, if ours.
 function holds.refusal(name)
   local life = digits(math.max(call('PTTL', name.key) + 1, 0)) -- 0 only for no expiry.
-  if not name.kind then
+  if name.lost then
+    return records.refusal(name.record, name.lost)
+  elseif not name.kind then
     return {'held', life, '', redis.sha1hex(name.value or '')}
   elseif not name.seated then
     return {'held', life, ticketOf(ownerOf(name.value)), ownerOf(name.value)}

@@ -3,10 +3,12 @@
 -- Replies: nothing for plain success, or
 --   {"granted", previous mark, fence, slot}   when the stored value may differ from the one sent
 --   {"held", life, ticket, identity}          see holds.refusal
+--   {"reclaimed"}                             a yes that may only extend a live deadline
 --   {"guarded"}  {"gone"}  {"revoked"}
 
 local state, values, side = require('state'), require('value'), require('side')
 local holds, queue = require('holds'), require('queue')
+local dates, records = require('dates'), require('records')
 
 local kindOf, ownerOf, ticketOf, slotOf = values.kindOf, values.ownerOf, values.ticketOf, values.slotOf
 
@@ -23,7 +25,7 @@ local function obstacle(op)
   local value = op.value
   for i, name in ipairs(op.names) do
     value = name.mine or holds.admit(name, value)
-    if not value then
+    if not value or name.lost and name.record.who ~= op.owner then
       return i, holds.refusal(name)
     end
     local waiter = not name.mine and queue.ahead(name, value)
@@ -40,7 +42,7 @@ local function lineUp(op, blocked)
   local takes = op.verb == LAYOUT.TAKE or op.verb == LAYOUT.QUEUE_TAKE
   for i, name in ipairs(op.names) do
     if i <= (blocked or #op.names) then
-      queue.join(name, op, takes and 'take' or 'wait')
+      queue.join(name, op, takes and 'hand' or 'wait')
     elseif queue.leave(name, ticketOf(op.owner)) then
       queue.pass(name)
     end
@@ -82,16 +84,24 @@ local function onlyQueue(op)
 end
 
 -- A confirm extends what the owner holds; a spread also takes what is free, past
--- the queue. On a guarded node both do: that is the holder's reclaim.
+-- the queue. On a guarded node both do, and also where the owner's key was lost
+-- through no person's wish: that is the holder's reclaim.
 local function renew(op)
   local refusal = revoked(op)
   if refusal then
     return refusal
   end
-  local mayCreate = op.verb == LAYOUT.SPREAD or state.guarded
+  local outcome
   for _, name in ipairs(op.names) do
+    if name.lost and name.record.who ~= op.owner then
+      if name.record.who ~= records.SEATS or not values.SHARED[kindOf(op.value)] then
+        return {'gone'}
+      end
+      outcome = {'reclaimed'} -- The record cannot tell whether this holder was among them.
+    end
+    local mayCreate = op.verb == LAYOUT.SPREAD or state.guarded or name.excused
     if name.mine and name.kind == 's' and slotOf(name.mine) ~= slotOf(op.value) then
-      holds.drop(name) -- This node had offered another slot than the majority.
+      holds.drop(name, op.owner) -- This node had offered another slot than the majority.
     end
     if mayCreate then
       queue.leave(name, op.owner)
@@ -104,13 +114,15 @@ local function renew(op)
     holds.extend(name, op.value, op.life)
   end
   holds.mark(op.buckets, values.fenceOf(op.value))
+  return outcome
 end
 
 -- A release passes the names on. A give-back does so only to an older ticket, or
 -- waiters that split the nodes would hand their shares round for ever.
 local function release(op)
+  local outcome
   for _, name in ipairs(op.names) do
-    holds.drop(name)
+    outcome = not holds.drop(name, op.owner) and {'gone'} or outcome
   end
   for _, name in ipairs(op.names) do
     -- The release stands even if nothing can be passed on: waiters also poll.
@@ -119,20 +131,27 @@ local function release(op)
       queue.pass(name, op.fence, op.verb == LAYOUT.GIVE_BACK and ticketOf(op.owner) or nil)
     end)
   end
+  return outcome
 end
 
 -- Releases under a minimum hold: the key stays for the life given. It never
 -- lengthens it, since it may arrive long after it was sent.
 local function hold(op)
+  local outcome
   for _, name in ipairs(op.names) do
     if side.tombstone(name, op.owner) then
-      holds.drop(name)
+      holds.drop(name, op.owner)
     elseif name.mine then
-      holds.store(name, name.mine, math.min(holds.lifeLeft(name), op.life))
+      holds.leaveFor(name, name.mine, op.life)
+    elseif not (holds.mayHaveLost(name, op.owner) and name.excused) then
+      outcome = {'gone'}
     end
     queue.leave(name, op.owner)
   end
+  return outcome
 end
+
+local function isSpent(owner) return redis.call('HMGET', state.key, 'spent:' .. owner)[1] end
 
 -- Swaps a detached value, the subject, for op's. The moment is that of the detaching,
 -- or 0 not to check it: a node that has been restored since may have brought back
@@ -144,6 +163,9 @@ local function resume(op)
     return {'held', '0', '', 'restored'}
   end
   local detached = ownerOf(op.subject)
+  if isSpent(detached) then
+    return {'held', '0', '', 'spent'}
+  end
   for _, name in ipairs(op.names) do
     if not name.mine then
       holds.findOwner(name, detached)
@@ -155,14 +177,21 @@ local function resume(op)
   return revoked(op) or grant(op, op.value)
 end
 
--- Undoes a resume that failed, and its lengthening of the key. A revoked value is
--- not brought back.
+-- Follows a resume that succeeded: releases the detached value, and marks it as spent
+-- for op.life, since a request that arrives late could write it again.
+local function spend(op)
+  release(op)
+  redis.call('HSET', state.key, 'spent:' .. op.owner, dates.text(dates.lasting(op.life)) .. op.owner)
+end
+
+-- Undoes a resume that failed, and its lengthening of the key. A value that is revoked
+-- or spent is not brought back.
 local function restore(op)
   for _, name in ipairs(op.names) do
-    if side.tombstone(name, ownerOf(op.subject)) or side.tombstone(name, op.owner) then
-      holds.drop(name)
+    if side.tombstone(name, ownerOf(op.subject)) or side.tombstone(name, op.owner) or isSpent(ownerOf(op.subject)) then
+      holds.drop(name, op.owner)
     elseif name.mine then
-      holds.store(name, op.subject, math.min(holds.lifeLeft(name), op.life))
+      holds.leaveFor(name, op.subject, op.life)
     end
   end
 end
@@ -179,5 +208,6 @@ return {
   [LAYOUT.GIVE_BACK] = release,
   [LAYOUT.HOLD] = hold,
   [LAYOUT.RESUME] = resume,
+  [LAYOUT.SPEND] = spend,
   [LAYOUT.RESTORE] = restore,
 }

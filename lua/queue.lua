@@ -35,7 +35,14 @@ function queue.waiters(name, ticket)
         from = '(' .. page[#page]
       end
       i = i + 1
-      if side.expiryOf(page[i]) >= side.now() then
+      local left = side.expiryOf(page[i]) - state.now()
+      if left > side.ENTRY_LIFE then -- The clock was set back, so the entry starts again from now.
+        local old, expiry = page[i], side.stamp(state.now() + side.ENTRY_LIFE)
+        page[i] = sub(old, 1, LAYOUT.MEMBER_EXPIRY - 1) .. expiry .. sub(old, LAYOUT.MEMBER_EXPIRY_END + 1)
+        call('ZREM', name.side, old)
+        side.add(name, side.ENTRY_LIFE, {page[i]})
+      end
+      if left >= 0 then
         local verb, life, bucket, value = match(page[i], '^(%l+):(%d+):(%x+):(.*)$', LAYOUT.MEMBER_REST)
         return {member = page[i], owner = ownerOf(value), verb = verb, life = life, bucket = bucket, value = value}
       end
@@ -55,10 +62,11 @@ function queue.ahead(name, value)
 end
 
 -- Puts op's attempt in line, in place of any other under its ticket. The verb is
--- "take" to be handed the key, or "wait" to be woken.
+-- "hand" to be handed the key; with any other the waiter is woken. Its client's wall
+-- clock follows the bucket, to date the hold record of a hand-off.
 function queue.join(name, op, verb)
   side.removeStarting(name, 'q:' .. ticketOf(op.owner))
-  local expiry, bucket = side.stamp(side.now() + side.ENTRY_LIFE), sub(op.buckets, 1, LAYOUT.BUCKET_DIGITS)
+  local expiry, bucket = side.stamp(state.now() + side.ENTRY_LIFE), sub(op.buckets, 1, LAYOUT.BUCKET_DIGITS) .. digits(state.wall)
   side.add(name, side.ENTRY_LIFE, {table.concat({'q', op.owner, expiry, verb, digits(op.life), bucket, op.value}, ':')})
 end
 
@@ -71,13 +79,14 @@ end
 -- once it is out, the grant must stand. It names the record's id, since channels
 -- are shared by all databases of a server.
 local function handOff(name, waiter, fence)
-  local previous = holds.mark(waiter.bucket, fence)
-  call('SET', name.key, values.withFence(waiter.value, fence), 'PX', waiter.life)
+  local previous = holds.mark(sub(waiter.bucket, 1, LAYOUT.BUCKET_DIGITS), fence)
+  local wall = tonumber(sub(waiter.bucket, LAYOUT.BUCKET_DIGITS + 1))
+  holds.extend(name, values.withFence(waiter.value, fence), tonumber(waiter.life), wall)
   local details = table.concat({match(state.record, '%S+$'), values.fenceOf(waiter.value), previous, fence}, ' ')
   if queue.tell(waiter.owner, 'grant', details) then
     call('ZREM', name.side, waiter.member)
   else
-    call('DEL', name.key)
+    holds.drop(name, waiter.owner)
   end
 end
 
@@ -87,9 +96,9 @@ function queue.pass(name, fence, ticket)
   local woken = 0
   for waiter in queue.waiters(name, ticket) do
     local reader = kindOf(waiter.value) == 'r'
-    if (woken > 0 and not reader) or not holds.admit(name, waiter.value) then
+    if (woken > 0 and not reader) or name.lost or not holds.admit(name, waiter.value) then
       return
-    elseif fence and waiter.verb == 'take' and not state.guarded then
+    elseif fence and waiter.verb == 'hand' and not state.guarded then
       return handOff(name, waiter, fence)
     end
     queue.tell(waiter.owner, 'wake')

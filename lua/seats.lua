@@ -1,11 +1,13 @@
 -- Readers and permits that share a name. Each seat expires by itself; the marker
 -- at the lock key lasts as long as the last of them, and seats count only while
--- it is there.
+-- it is there. One hold record covers them all, and each seat has its own date
+-- beside it, so that the record can be cut back when a holder leaves.
 
 local state, values, side = require('state'), require('value'), require('side')
+local dates, records = require('dates'), require('records')
 
 local call, sub = redis.call, string.sub
-local digits, now, stamp = values.digits, side.now, side.stamp
+local digits, now, stamp = values.digits, state.now, side.stamp
 
 local seats = {}
 
@@ -16,6 +18,27 @@ local function members(value, expiry)
     'x:' .. stamp(expiry) .. ':' .. owner,
     values.kindOf(value) == 's' and 's:' .. values.slotOf(value) .. ':' .. owner or nil,
   }
+end
+
+local function dateMembers(owner, date)
+  return {'d:' .. owner .. ':' .. dates.text(date), 'h:' .. stamp(date.wall) .. ':' .. owner}
+end
+
+-- Returns nil for the seat of a client that writes no hold records.
+local function dateOf(name, owner)
+  local member = side.first(name, 'd:' .. owner)
+  return member and dates.read(member, LAYOUT.MEMBER_EXPIRY)
+end
+
+-- Adds the new members before it removes the old, so that a failure half way never
+-- costs a holder its seat.
+local function replace(name, life, old, new)
+  side.add(name, life, new)
+  for i, member in ipairs(old) do
+    if member ~= new[i] then
+      call('ZREM', name.side, member)
+    end
+  end
 end
 
 -- Returns a seat's value and expiry.
@@ -30,14 +53,23 @@ function seats.find(name, owner)
   end
 end
 
+-- Removes a seat, and returns its date.
 local function remove(name, value, expiry)
   call('ZREM', name.side, unpack(members(value, expiry)))
+  local owner = values.ownerOf(value)
+  local date = dateOf(name, owner)
+  if date then
+    call('ZREM', name.side, unpack(dateMembers(owner, date)))
+  end
+  return date
 end
 
--- Makes the marker last as long as the last seat, and the side key no longer than it must.
-local function fitMarker(name)
-  local latest = side.last(name, 'x:')
-  local life = latest and tonumber(sub(latest, LAYOUT.INDEX_EXPIRY, LAYOUT.INDEX_EXPIRY_END)) - now() + 1 or 0
+local function indexed(member) return member and tonumber(sub(member, LAYOUT.INDEX_EXPIRY, LAYOUT.INDEX_EXPIRY_END)) end
+
+-- Makes the marker and the record last as long as the last seat, and the side key no longer than it must.
+local function fit(name)
+  local latest = indexed(side.last(name, 'x:')) or 0
+  local life = latest - now() + 1
   if life > 0 then
     name.value, name.seated = 'rl1:' .. name.kind, true
     call('SET', name.key, name.value, 'PX', digits(life))
@@ -48,40 +80,87 @@ local function fitMarker(name)
   if not side.first(name, 't:') then
     call('PEXPIRE', name.side, digits(math.max(life, side.ENTRY_LIFE)))
   end
-end
-
-function seats.purge(name)
-  for _, member in ipairs(side.between(name, '[x:', '(x:' .. stamp(now()), side.PURGE_LIMIT)) do
-    remove(name, seats.find(name, sub(member, LAYOUT.INDEX_OWNER)))
+  local record = name.record
+  if record and record.who == records.SEATS then
+    local wall = indexed(side.last(name, 'h:'))
+    record.date = {node = wall and math.min(record.date.node, latest) or 0, wall = wall or 0, length = record.date.length}
+    name.record = (wall or record.lost) and record or nil
+    records.save(name)
   end
 end
 
--- Seats value, or changes the seat that it has. The new members are written
--- first, so that a failure half way never costs a holder its seat.
-function seats.take(name, value, life)
+-- Turns the record of a lone holder that has been seated into that of the seats.
+local function adopt(name)
+  side.add(name, 1, dateMembers(name.record.who, name.record.date))
+  name.record.who = records.SEATS
+end
+
+-- Reports whether the side key still has the seats that the record is for.
+function seats.intact(name)
+  if name.record.who == records.SEATS then
+    return side.first(name, 'h:') ~= nil
+  end
+  return seats.find(name, name.record.who) ~= nil
+end
+
+-- Removes expired seats. One that only the node's clock has ended is lost.
+function seats.purge(name)
+  local expired = side.between(name, '[x:', '(x:' .. stamp(now()), side.PURGE_LIMIT)
+  for _, member in ipairs(expired) do
+    local date = remove(name, seats.find(name, sub(member, LAYOUT.INDEX_OWNER)))
+    if date and dates.left(date) > 0 then
+      records.loseSeats(name, date)
+    end
+  end
+  if expired[1] then
+    fit(name)
+  end
+end
+
+-- Moves every seat's expiry back, after the node's clock was set back by at least that much.
+function seats.bringForward(name, by)
+  for _, member in ipairs(side.starting(name, 'o:', '-1')) do
+    local value, expiry = seats.parse(member)
+    replace(name, 1, members(value, expiry), members(value, expiry - by))
+  end
+  fit(name)
+end
+
+-- Seats value, or changes the seat that it has. With a date, the record covers that
+-- too, and unless the lease is over the seat's earlier date as well.
+function seats.take(name, value, life, date, over)
+  local owner = values.ownerOf(value)
   if not name.seated then
-    for _, prefix in ipairs({'o:', 's:', 'x:'}) do
+    for _, prefix in ipairs({'d:', 'h:', 'o:', 's:', 'x:'}) do
       side.removeStarting(name, prefix) -- Left by a marker that expired.
     end
-    local left = call('PTTL', name.key) + 1
-    side.add(name, left, members(name.value, state.clock() + left))
-  end
-  local new = members(value, now() + life)
-  side.add(name, life, new)
-  if name.mine then
-    for i, old in ipairs(members(name.mine, name.expiry)) do
-      if old ~= new[i] then
-        call('ZREM', name.side, old)
-      end
+    if name.value then
+      local left = call('PTTL', name.key) + 1
+      side.add(name, left, members(name.value, state.clock() + left))
     end
+    name.kind = values.kindOf(value)
+  end
+  if name.record and name.record.who ~= records.SEATS then
+    adopt(name)
+  end
+  replace(name, life, name.mine and members(name.mine, name.expiry) or {}, members(value, now() + life))
+  if date then
+    local old = dateOf(name, owner)
+    replace(name, life, old and dateMembers(owner, old) or {}, dateMembers(owner, over and date or dates.both(date, old)))
+    name.record = name.record or {who = records.SEATS}
+    name.record.date = dates.both(date, name.record.date)
   end
   name.expiry = now() + life
-  fitMarker(name)
+  fit(name)
 end
 
 function seats.leave(name)
+  if name.record and name.record.who == values.ownerOf(name.mine) then
+    name.record = nil
+    records.save(name)
+  end
   remove(name, name.mine, name.expiry)
-  fitMarker(name)
+  fit(name)
 end
 
 -- Counts the taken slots from `from` up to, but not including, `to`.

@@ -5,6 +5,8 @@
 --   o:<owner>:<expiry>:<value>                          a seat (seats.lua)
 --   x:<expiry>:<owner>                                  the seats by expiry
 --   s:<slot>:<owner>                                    a semaphore's seats by slot
+--   d:<owner>:<date>                                    until when a seat may be counted on (dates.lua)
+--   h:<its wall clock's part>:<owner>                   the seats by that
 --   t:<owner>:<expiry>                                  a tombstone
 --
 -- An expiry is the node's time in ms.
@@ -17,13 +19,6 @@ local side = {
   ENTRY_LIFE = 3000, -- How long a waiter stays in line without a refresh.
   PURGE_LIMIT = '32', -- Bounds the expired members that one operation removes; later ones go on.
 }
-
--- The node's time, read once for the batch: later than the sending of any operation in it.
-local batchTime
-function side.now()
-  batchTime = batchTime or state.clock()
-  return batchTime
-end
 
 function side.stamp(time) return digits(time, LAYOUT.TIME_DIGITS) end
 

@@ -1,80 +1,84 @@
 -- The node as a whole, for one batch.
 --
--- The call's last arguments are the record that the connection vetted, and the
--- restart guard in ms, or "0" if no guard can be running.
+-- The call's last arguments are the record that the connection vetted, and how the
+-- client takes the node: "guarded", "voting", or "believed" when a key is missing.
 --
--- The state hash holds the fence mark of each bucket, as digits of a fixed width so
--- that marks compare as strings, and four more fields:
---   record     see vet.lua
---   evicted    evicted_keys when it was last read
---   last       when the node last granted or renewed; kept only if it can evict
---   evictedAt  what `last` was when an eviction was last noticed
+-- The fields of the state hash:
+--   <bucket>         the fence mark, in digits of a fixed width so that marks compare as strings
+--   <a side key>     the name's hold record (records.lua)
+--   spent:<owner>    a detached lease that has been resumed (locking.lua)
+--   record, seen, trial, vouch, lifted   what is known of the node's past (vet.lua)
+--   lists, swept     the node lists in use, and how far the sweep has come (checkin.lua)
+--   evicted, evictedAt, last, unrecorded   see below
 
-local call = redis.call
+local call, format = redis.call, string.format
 local NO_MARK = '0000000000000000'
 
-local key, record, guard = KEYS[1], ARGV[#ARGV - 1], ARGV[#ARGV]
+local key, record, mode = KEYS[1], ARGV[#ARGV - 1], ARGV[#ARGV]
 local nameCount = (#KEYS - 1) / 2
+local time
 
 local state = {
   NO_MARK = NO_MARK,
   key = key,
   record = record,
   nameCount = nameCount,
+  wall = tonumber(ARGV[3]), -- The client's wall clock as it sent the batch, in ms.
+  guard = tonumber(ARGV[4]),
+  guarded = mode == 'guarded',
+  believed = mode == 'believed',
+  evicts = string.find(record, '^1 %d+ %S+ 1') ~= nil,
   -- Whether any side key of this batch may exist. Mostly none does.
   crowded = call('EXISTS', unpack(KEYS, nameCount + 2)) > 0,
-  guarded = false,
-  vetted = false, -- The record is known to be the vetted one.
-  stale = false, -- It is known not to be.
-  note = nil, -- {"0", guard left, cause} while a guard runs, or once none can.
+  stale = false, -- The node has turned out not to be as it was vetted.
+  changed = false, -- An operation has changed the record, so whatever follows it is stale.
+  note = nil,
 }
 
 -- The node's time in ms.
 function state.clock()
-  local time = call('TIME')
-  return tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+  local clock = call('TIME')
+  return tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
 end
 
-local ledger -- Eviction fields that must be written before anything is confirmed.
+-- The same, read once for the batch: later than the sending of any operation in it.
+function state.now()
+  time = time or state.clock()
+  return time
+end
 
-if guard ~= '0' then
-  local stored = call('HMGET', key, 'record', 'evicted', 'evictedAt', 'last')
-  if stored[1] ~= record then
-    return {stale = true}
+-- Like redis.call, but a failure names the command, as not every server does.
+function state.must(command, ...)
+  local reply = redis.pcall(command, ...)
+  if type(reply) == 'table' and reply.err then
+    error(reply.err .. ' (in ' .. command .. ')', 0)
   end
-  state.vetted = true
-  local now = state.clock()
-  local since, cause, evicts = string.match(record, '^1 (%d+) (%S+) (%d)')
-  since = tonumber(since)
-  if evicts == '1' then
-    -- Whatever was evicted had been confirmed by `last` at the latest.
-    local stats = call('INFO', 'stats')
-    local _, label = string.find(stats, '\nevicted_keys:', 1, true)
-    local evicted = string.match(string.sub(stats, label + 1, label + 20), '^%d+')
-    local evictedAt = evicted == stored[2] and stored[3] or stored[4]
-    ledger = {'evicted', evicted, 'evictedAt', evictedAt, 'last', string.format('%.0f', now + 1)}
-    if tonumber(evictedAt) > since then
-      since, cause = tonumber(evictedAt), 'eviction'
-    end
-  end
-  local left = math.max(since + tonumber(guard) - now, 0)
-  state.guarded = left > 0
-  if left > 0 or evicts == '0' then
-    state.note = {'0', string.format('%.0f', left), cause}
+  return reply
+end
+
+-- Clients of format 1 write no hold records. On a node that can evict they rely on
+-- these fields, and guard it when its count of evictions changes:
+--   evicted    the count at their latest grant
+--   last       when the node last granted or renewed; we write it with a leading zero
+--   evictedAt  what `last` was when they last noticed an eviction
+-- So we keep `last` current for them, and keep their own latest in `unrecorded`. While
+-- one of their leases may be valid, the note has our client count evictions too.
+local pending = {}
+if state.evicts then
+  local stored = call('HMGET', key, 'last', 'unrecorded', 'evicted', 'evictedAt')
+  local theirs = stored[1] and string.sub(stored[1], 1, 1) ~= '0' and stored[1]
+  pending = {'last', format('0%.0f', state.now() + 1), theirs and 'unrecorded' or nil, theirs or nil}
+  local age = state.now() - tonumber(theirs or stored[2] or '0')
+  if age < state.guard then
+    state.note = {'0', stored[3], format('%.0f', age), format('%.0f', state.now() - tonumber(stored[4]))}
   end
 end
 
--- Raises the mark of each bucket to its fence, in order. Returns the marks as they
--- were just before, and an error's text if the write failed; or nil if the record is stale.
-function state.raise(buckets, fences)
-  local count = #buckets
-  buckets[count + 1] = 'record'
-  local marks = call('HMGET', key, unpack(buckets))
-  if marks[count + 1] ~= record then
-    return nil
-  end
-  local raised, writes = {}, ledger and {unpack(ledger)} or {0, 0}
-  local w = ledger and #ledger or 0
+-- Raises the mark of each of count buckets to its fence, in order, given the marks
+-- as they are stored. It leaves in marks what each was just before. The first w
+-- entries of writes are more fields and values to set. Returns an error's text if that fails.
+function state.raise(count, buckets, fences, marks, writes, w)
+  local raised = {}
   for i = 1, count do
     local bucket, fence = buckets[i], fences[i]
     local recent = raised[bucket]
@@ -87,14 +91,12 @@ function state.raise(buckets, fences)
       w = w + 2
     end
   end
-  if w > 0 then
-    local result = redis.pcall('HSET', key, unpack(writes, 1, w))
-    if type(result) == 'table' then
-      return marks, result.err
-    end
-    ledger = nil
+  for i = 1, #pending do
+    w = w + 1
+    writes[w] = pending[i]
   end
-  return marks
+  local result = w > 0 and redis.pcall('HSET', key, unpack(writes, 1, w))
+  return type(result) == 'table' and result.err or nil
 end
 
 return state

@@ -82,14 +82,12 @@ func TestEachCommandOfTheDocumentedACLIsNeeded(t *testing.T) {
 			r := r.In(t)
 			client := r.Client(limitedUser(r, "without"+rule, rule))
 			health, err := client.Health(Bounded(t))
-			if slices.Contains([]string{"+scan", "+getrange", "+hlen", "+subscribe"}, rule) {
+			if slices.Contains([]string{"+scan", "+getrange", "+subscribe"}, rule) {
 				Must(t, err)
 			}
 			switch rule {
 			case "+scan", "+getrange":
 				err = errors.Join(listErrors(Bounded(t), client, "")...)
-			case "+hlen":
-				err = client.Bootstrap(Bounded(t))
 			case "+subscribe":
 				err = health.Nodes[0].ChannelErr
 			}
@@ -97,6 +95,9 @@ func TestEachCommandOfTheDocumentedACLIsNeeded(t *testing.T) {
 				WantText(t, err, "INFO")
 			} else {
 				WantText(t, err, "its ACL")
+			}
+			if rule == "+hdel" || rule == "+hscan" || rule == "+hlen" { // An ACL made for the first release lacks them.
+				WantText(t, Denial(t, client.Mutex(rule).Lock, redlock.ErrNoQuorum), strings.ToUpper(rule[1:]))
 			}
 		})
 	}

@@ -132,7 +132,7 @@ func TestServerGivenTwiceHandsOffOneVote(t *testing.T) {
 	call := LockLater(t.Context(), waiter.Mutex("job"))
 	s.AwaitWaiters("job", 1)
 	s.DoEach([]int{2, 3}, "SET", "job", "theirs")
-	Unlock(t, first)
+	WantErr(t, first.Unlock(t.Context()), redlock.ErrLost)
 	time.Sleep(Promptly)
 	WantWaiting(t, call)
 	s.DoEach([]int{2, 3}, "DEL", "job")
@@ -150,7 +150,7 @@ func TestReplicaHasNoVoteAndReturnsGuarded(t *testing.T) {
 	}
 	Unlock(t, Obtain(t, client.Mutex("job").Lock))
 	r.AwaitKey("job", false, 1, 2)
-	WantRefusedForGood(t, r.Client(redlock.Config{Nodes: r.Addrs()[:2], NoRestartGuard: true}), r.Node(0).Addr(), "is a replica")
+	WantRefusedForGood(t, r.Client(redlock.Config{Nodes: r.Addrs()[:2], RestartGuard: config.RestartGuard, NoRestartGuard: true}), r.Node(0).Addr(), "is a replica")
 
 	r.Do(0, "REPLICAOF", "NO", "ONE")
 	AwaitFinding(t, client, 0, "restart guard")

@@ -27,8 +27,9 @@ var amnesias = map[string]amnesia{
 	"restart":      {nil, asItIs, (*cluster.Node).Restart, "restart guard after its restart"},
 	"old snapshot": {nil, (*cluster.Node).Snapshot, (*cluster.Node).RestartFromSnapshot, "restart guard after its restart"},
 	// A replica that has only just started counts as restarted too.
-	"promotion":    {nil, (*cluster.Node).StartReplica, (*cluster.Node).Promote, "restart guard"},
-	"volatile-lru": {cluster.Evicting("volatile-lru"), asItIs, (*cluster.Node).Evict, "restart guard after its eviction"},
+	"promotion": {nil, (*cluster.Node).StartReplica, (*cluster.Node).Promote, "restart guard"},
+	// Only the name is guarded, as the hold record stays.
+	"volatile-lru": {cluster.Evicting("volatile-lru"), asItIs, (*cluster.Node).Evict, ""},
 	"allkeys-lru":  {cluster.Evicting("allkeys-lru"), asItIs, (*cluster.Node).Evict, "restart guard"},
 }
 
@@ -44,7 +45,7 @@ func TestNodeThatForgotGrantsNoRival(t *testing.T) {
 	t.Parallel()
 	SideBySide(t, amnesias, func(t *testing.T, way amnesia) {
 		r, config := way.rig(t, 3), redlock.Config{TTL: Endless, RestartGuard: Endless}
-		holder, links := r.ConnectApart(config)
+		holder, links := r.ConnectBehind(config)
 		connected, _ := r.ConnectApart(config)
 		links[2].Partition()
 		lease := Obtain(t, holder.Mutex("job").Lock)
@@ -52,7 +53,9 @@ func TestNodeThatForgotGrantsNoRival(t *testing.T) {
 		Must(t, way.forget(r.Node(0)))
 
 		for _, rival := range []*redlock.Client{connected, r.Client(config)} {
-			if node := AwaitFinding(t, rival, 0, way.cause); node.GuardLeft < Endless-time.Minute {
+			if way.cause == "" {
+				AwaitVotes(t, rival, 3)
+			} else if node := AwaitFinding(t, rival, 0, way.cause); node.GuardLeft < Endless-time.Minute {
 				t.Fatalf("the guard has only %v left", node.GuardLeft)
 			}
 			for name, kind := range lockKinds {
@@ -61,8 +64,9 @@ func TestNodeThatForgotGrantsNoRival(t *testing.T) {
 				}
 			}
 		}
-		// Nothing but the guard is in the way.
-		Obtain(t, r.Client(redlock.Config{NoRestartGuard: true}).Mutex("job").Lock)
+		if way.cause != "" { // Nothing but the guard is in the way.
+			Obtain(t, r.Client(redlock.Config{NoRestartGuard: true}).Mutex("job").Lock)
+		}
 		Must(t, lease.Err())
 	})
 }
@@ -94,7 +98,7 @@ func TestEveryKindReclaimsItsKeyFromANodeThatForgot(t *testing.T) {
 		}
 		Must(t, way.forget(r.Node(0)))
 		forgot := time.Now()
-		if way.args != nil {
+		if way.args != nil && way.cause != "" {
 			// Renewals do not put off the end of an eviction's guard.
 			AwaitFinding(t, rival, 0, "restart guard")
 		}
@@ -224,7 +228,7 @@ func TestNewNodesRefuseWithTheCauseTheRemedyAndTheTimeLeft(t *testing.T) {
 	t.Parallel()
 	r := StartGuarded(t, 3, RealNodes)
 	client := r.Client(redlock.Config{RestartGuard: Endless + time.Minute})
-	WantText(t, Denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "127.0.0.1:", "restart guard", "1h", "left", "redlock init")
+	WantText(t, Denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum), "127.0.0.1:", "restart guard", "1h", "left", "NoRestartGuard")
 	WantDenied(t, client.Mutex("job", redlock.WithWait(50*time.Millisecond)).Lock, context.DeadlineExceeded, redlock.ErrNoQuorum)
 	r.AwaitClean()
 	Unlock(t, Obtain(t, r.Client(redlock.Config{NoRestartGuard: true}).Mutex("job").TryLock))
@@ -246,7 +250,7 @@ func TestFirstLockWaitsOutTheGuardAndLogsOnce(t *testing.T) {
 		t.Fatalf("granted %v after a majority started", waited)
 	}
 	Must(t, client.Close())
-	if text := log.String(); strings.Count(text, "redlock init") != 1 || !strings.Contains(text, "s left") {
+	if text := log.String(); strings.Count(text, "NoRestartGuard") != 1 || !strings.Contains(text, "s left") {
 		t.Fatalf("want one line with the time left and the remedy, got:\n%s", text)
 	}
 }

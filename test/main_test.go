@@ -3,9 +3,22 @@
 package test
 
 import (
+	"flag"
+	"log"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"go.uber.org/goleak"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// leastParallel replaces the default of one test for each core, as most of them only wait.
+const leastParallel = 6
+
+func TestMain(m *testing.M) {
+	// The command line is read later, so it still has the last word.
+	if err := flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), leastParallel))); err != nil {
+		log.Fatal(err)
+	}
+	goleak.VerifyTestMain(m)
+}

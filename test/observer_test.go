@@ -103,7 +103,7 @@ func TestObserverHearsOfEachRenewalAndEnd(t *testing.T) {
 
 		Lock(t, client.Mutex("cut"))
 		client.Cut(0, 1)
-		s.Pass(11200 * time.Millisecond)
+		s.Pass(10600 * time.Millisecond)
 		Must(t, client.Close())
 		j.want(s, "renew cut: no quorum", "end cut after 11s: lease lost: client closed")
 	})

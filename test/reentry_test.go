@@ -74,7 +74,7 @@ func TestInnerLeaseNeverShortensOuter(t *testing.T) {
 		Must(t, brief.Extend(t.Context(), redlock.MinTTL))
 		s.WantKey(DefaultTTL, DefaultTTL)
 
-		limited := LockWith(t, outer.Context(), client.Mutex("job", redlock.WithMaxHold(time.Second)))
+		limited := LockWith(t, brief.Context(), client.Mutex("job", redlock.WithMaxHold(time.Second)))
 		WantSpan(t, "validity", time.Until(limited.Until()), Validity(time.Second), time.Second)
 		WantSpan(t, "the inner lease", Lifetime(t, limited), Validity(time.Second), time.Second)
 		WantErr(t, limited.Unlock(t.Context()), redlock.ErrLost)
@@ -203,5 +203,60 @@ func TestNoUserCodeStopsALeasesContextFromEnding(t *testing.T) {
 		if own.Err() == nil || derived.Err() == nil {
 			t.Fatalf("the first lease's contexts have the errors %v and %v", own.Err(), derived.Err())
 		}
+	})
+}
+
+func TestCallsThatReenterOneLeaseTakeTurns(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		mutex := s.Connect(redlock.Config{}).Mutex("job")
+		var inside, visits atomic.Int32
+		Must(t, mutex.Do(t.Context(), func(ctx context.Context, _ *redlock.Lease) error {
+			Together(t, 8, func(int) error {
+				return mutex.Do(ctx, func(ctx context.Context, _ *redlock.Lease) error {
+					defer inside.Add(-1)
+					if inside.Add(1) != 1 {
+						return errors.New("two are inside at once")
+					}
+					time.Sleep(time.Second)
+					return mutex.Do(ctx, func(context.Context, *redlock.Lease) error { // Nested, so it does not wait.
+						visits.Add(1)
+						return nil
+					})
+				})
+			})
+			return nil
+		}))
+		if visits.Load() != 8 {
+			t.Fatalf("%d of 8 had a turn", visits.Load())
+		}
+	})
+}
+
+func TestReentriesWaitAsPlainCallsDo(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client := s.Connect(redlock.Config{})
+		outer := Lock(t, client.MultiMutex([]string{"a", "b"}))
+		within := func(call LockFunc) LockFunc {
+			return func(context.Context) (*redlock.Lease, error) { return call(outer.Context()) }
+		}
+		a := client.RWMutex("a")
+		readers := []*redlock.Lease{Obtain(t, within(a.TryRLock)), Obtain(t, within(a.TryRLock))}
+		Unlock(t, Obtain(t, within(client.Mutex("b").TryLock)))
+		WantDenied(t, within(a.TryLock), redlock.ErrHeld)
+		WantDenied(t, within(client.Mutex("a", redlock.WithWait(time.Second)).Lock), redlock.ErrHeld, context.DeadlineExceeded)
+
+		writer := s.Enqueue(outer.Context(), client.Mutex("a"))
+		WantDenied(t, within(a.TryRLock), redlock.ErrHeld) // It would pass the writer.
+		Unlock(t, readers...)
+		first := Granted(t, writer)
+
+		// A lease that was nested in another keeps the turn after that one has gone.
+		nested := LockWith(t, first.Context(), client.Mutex("a"))
+		Unlock(t, first)
+		next := s.Enqueue(outer.Context(), client.Mutex("a"))
+		WantWaiting(t, next)
+		Unlock(t, outer)
+		WantRefusal(t, Receive(t, next), context.Canceled, redlock.ErrHeld)
+		Must(t, nested.Err())
 	})
 }

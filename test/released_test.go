@@ -1,7 +1,7 @@
 package test
 
 // Clients of the first release, built from the repository's history and run as
-// processes.
+// processes, and today's client behind the same requests.
 
 import (
 	"archive/zip"
@@ -54,6 +54,18 @@ type party struct {
 
 // A version connects a party. The settings need no Nodes.
 type version func(*Servers, driver.Settings) party
+
+// today is the version in this process.
+func today(s *Servers, settings driver.Settings) party {
+	s.T.Helper()
+	client, links := s.ConnectApart(settings.Config())
+	d := &driver.Driver{Client: client}
+	return party{s.T, links, func(request driver.Request) <-chan driver.Reply {
+		reply := make(chan driver.Reply, 1)
+		go func() { reply <- d.Do(s.T.Context(), request) }()
+		return reply
+	}}
+}
 
 // released is the version that program, from buildReleased, runs. Its process is killed with the test.
 func released(program string) version {

@@ -145,7 +145,7 @@ func TestHandleStaysSpentOnceARestoredNodeVotesAgain(t *testing.T) {
 	t.Parallel()
 	SideBySide(t, map[string]bool{"its key is restored": false, "its place in line is restored": true}, func(t *testing.T, inLine bool) {
 		s := Start(t, 1, RealNodes)
-		client := s.Connect(redlock.Config{NoRestartGuard: true})
+		client := s.Connect(redlock.Config{NoRestartGuard: true, RestartGuard: 2 * ShortSpan})
 		first := s.Occupy(client, "job")
 		call := LockLater(t.Context(), client.Mutex("job"))
 		s.AwaitWaiters("job", 1)

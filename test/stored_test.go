@@ -126,13 +126,13 @@ func TestStoredWaitersAreServedFirstAndInOrder(t *testing.T) {
 // The server has long been running, so nothing but the stored record can guard it.
 func TestStoredGuardIsHonoured(t *testing.T) {
 	t.Parallel()
-	SideBySide(t, storedGuards, func(t *testing.T, way amnesia) {
+	SideBySide(t, named(storedGuards), func(t *testing.T, name string) {
+		way := storedGuards[name]
 		s := StartGuarded(t, 1, OldNodes(way.args...))
 		if way.args != nil { // That guard is stored as the last grant's date, and the count of evictions before it.
 			s.Do(0, "SET", "cached", "page", "EX", 3600)
 			Must(t, way.forget(s.Node(0)))
 		}
-		_, name, _ := strings.Cut(t.Name(), "/")
 		loadFixture(s, name)
 		client := s.Client(redlock.Config{RestartGuard: LongSpan})
 		WantDenied(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum)

@@ -106,7 +106,7 @@ func TestUnlockRevokesOnlyByForceAndOnlyOurLocks(t *testing.T) {
 func TestInitLiftsTheGuardOfNewNodesOnly(t *testing.T) {
 	r := realRig(t, 3).with("REDLOCK_RESTART_GUARD=10m")
 	r.run(69, "doctor").prints("restart guard", "redlock init", "no quorum").omits("Bootstrap")
-	r.run(69, "run", "-n", "x", "--", "true").says("redlock init")
+	r.run(69, "run", "-n", "x", "--", "true").says("restart guard")
 	r.run(0, "run", "-n", "--no-restart-guard", "--prefix=other:", "x", "--", "true")
 	r.run(0, "init")
 	r.run(0, "doctor").prints("master", "noeviction", "3 of 3 nodes can vote and a lock needs 2: 1 more may fail").omits("problem")

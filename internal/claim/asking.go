@@ -19,7 +19,8 @@ type send struct {
 // Progress is how a claim that is asking has done so far.
 type Progress struct {
 	Holding  NodeSet // The nodes with a live grant, of whichever slot.
-	Majority bool    // Of one slot.
+	Majority bool    // Enough of them agree on one slot.
+	Short    bool    // A majority agree, but the Rule asks for more.
 	Woken    bool    // A node has said that it is worth asking again.
 	Revoked  bool
 }
@@ -28,7 +29,8 @@ type Progress struct {
 func (c *Claim) Progress(now Instant) Progress {
 	p := Progress{Holding: c.Live(now), Woken: c.asking.woken, Revoked: c.asking.revoked}
 	_, agreeing := leadingSlot(c.asking.offers, p.Holding)
-	p.Majority = agreeing.Count() >= c.quorum() && !p.Revoked
+	enough := c.enough(now, agreeing)
+	p.Majority, p.Short = enough && !p.Revoked, !enough && agreeing.Count() >= c.quorum()
 	return p
 }
 
@@ -48,12 +50,13 @@ func (c *Claim) Wake() {
 
 // HandOff counts a grant that a node made to the queue entry with that proposal.
 // Its validity runs from the acquire that wrote the entry: that is the last
-// moment on our clocks that the grant is sure to follow.
-func (c *Claim) HandOff(now Instant, node int, proposal uint64, offer Offer) {
+// moment on our clocks that the grant is sure to follow. The node must have been
+// trusted in full by then: since is the monotonic time from which it has been.
+func (c *Claim) HandOff(now Instant, node int, proposal uint64, offer Offer, since time.Duration) {
 	c.effects.Wake = c.phase == Asking
 	for _, s := range c.sends {
 		vote := Vote{Until: s.at.Add(c.terms.Validity), Offer: offer.AsOf(s.at, c.terms.Guard)}
-		if s.proposal == proposal && c.Confirm(now, Only(node), vote) {
+		if s.proposal == proposal && s.at.Mono >= since && c.Confirm(now, Only(node), vote) {
 			return
 		}
 	}
@@ -71,14 +74,14 @@ type Win struct {
 // says whether the lease began. It needs the phase Asking.
 func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool) {
 	slot, holding := leadingSlot(c.asking.offers, c.Live(now))
-	if holding.Count() < c.quorum() || c.asking.revoked {
+	if !c.enough(now, holding) || c.asking.revoked {
 		return Win{}, false
 	}
 	for i := range (First(len(c.deadlines)) &^ holding).All() {
-		c.deadlines[i] = Instant{}
+		c.forget(i)
 	}
-	win = Win{Slot: slot, Fence: provenFence(c.asking.offers, holding, c.quorum())}
-	until := validUntil(c.deadlines, c.quorum(), now)
+	win = Win{Slot: slot, Fence: provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })}
+	until := c.validUntil(now)
 	if win.Fence != 0 && win.Fence < 1<<FenceBits && until.Left(now) >= least {
 		c.phase, c.asking = Held, nil
 		c.beginLease(now, win, until, holding.Count() < len(c.deadlines))

@@ -59,16 +59,22 @@ type Claim struct {
 	terms     *Terms
 	phase     Phase
 	effects   Effects
+	rule      *Rule
 	deadlines []Instant // By node.
+	onTrial   []Instant // The same from nodes on trial; nil until one answers.
 	sends     [2]send   // The latest acquires, which a hand-off may name.
 	asking    *asking   // Nil after that phase.
 	lease
 }
 
 // New returns a claim that no node has answered.
-func New(terms *Terms, nodes int) Claim {
-	return Claim{terms: terms, deadlines: make([]Instant, nodes), asking: &asking{offers: make([]Offer, nodes)}}
+func New(terms *Terms, rule *Rule) Claim {
+	return Claim{terms: terms, rule: rule, deadlines: make([]Instant, rule.Nodes), asking: &asking{offers: make([]Offer, rule.Nodes)}}
 }
+
+// Follow changes the rule. What a lease has been promised stands, but it is
+// extended only by the new rule.
+func (c *Claim) Follow(rule *Rule) { c.rule = rule }
 
 // Phase is as of the last event. To bring it up to date, call Tick.
 func (c *Claim) Phase() Phase { return c.phase }
@@ -91,10 +97,22 @@ func (c *Claim) Tick(now Instant) (held bool) {
 
 // Vote is a node's promise to grant no rival before Until.
 type Vote struct {
-	Until   Instant
-	Offer   Offer
-	Guarded bool
+	Until  Instant
+	Offer  Offer
+	Weight Weight
+	// Outlast is a moment that the node's deadline must last past, if it is to be extended.
+	Outlast Instant
 }
+
+// Weight says how far a vote counts.
+type Weight uint8
+
+// The weights.
+const (
+	Full        Weight = iota
+	OnlyExtends        // It starts no deadline, as the node may have granted a rival and forgotten.
+	OnTrial            // It starts only a deadline for Rule.Enough's "every node".
+)
 
 // Confirm takes the same vote from each of nodes, and reports whether all count.
 func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
@@ -106,7 +124,7 @@ func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
 		counts = c.confirm(now, i, vote) && counts
 	}
 	if c.phase == Held {
-		c.until = later(c.until, validUntil(c.deadlines, c.quorum(), now), now)
+		c.until = later(c.until, c.validUntil(now), now)
 	} else if c.Live(now).Count() >= c.quorum() {
 		c.effects.Wake = true
 	}
@@ -114,34 +132,44 @@ func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
 }
 
 func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
-	old := c.deadlines[i]
-	if c.phase == Asking && c.asking.offers[i].Slot != vote.Offer.Slot {
-		old = Instant{}
+	if c.phase == Asking && c.asking.offers[i].Slot != vote.Offer.Slot && vote.Until.After(now) {
+		c.forget(i)
 	}
-	deadline, counts := confirmed(old, vote.Until, now, vote.Guarded)
-	if !counts {
-		return false
+	wasLive, counts := c.isLive(now, i), false
+	if vote.Outlast == (Instant{}) || c.deadlines[i].After(vote.Outlast) {
+		c.deadlines[i], counts = confirmed(c.deadlines[i], vote.Until, now, vote.Weight != Full)
 	}
-	c.deadlines[i] = deadline
-	if c.phase == Asking {
-		if old.After(now) {
+	if vote.Weight == OnTrial && !counts {
+		if c.onTrial == nil {
+			c.onTrial = make([]Instant, len(c.deadlines))
+		}
+		c.onTrial[i], counts = confirmed(c.onTrial[i], vote.Until, now, false)
+	}
+	if counts && c.phase == Asking {
+		if wasLive {
 			vote.Offer = c.asking.offers[i].merge(vote.Offer)
 		}
 		c.asking.offers[i] = vote.Offer
 	}
-	return true
+	return counts
+}
+
+func (c *Claim) forget(i int) {
+	if c.deadlines[i] = (Instant{}); c.onTrial != nil {
+		c.onTrial[i] = Instant{}
+	}
 }
 
 // KeyGone takes the word of unguarded nodes that they no longer have the key.
 func (c *Claim) KeyGone(now Instant, nodes NodeSet) {
 	held := c.Tick(now)
 	for i := range nodes.All() {
-		c.deadlines[i] = Instant{}
+		c.forget(i)
 	}
 	if !held {
 		return
 	}
-	if until := validUntil(c.deadlines, c.quorum(), now); until.After(now) {
+	if until := c.validUntil(now); until.After(now) {
 		c.until = until
 		c.planReview()
 	} else {
@@ -174,12 +202,31 @@ func (c *Claim) end(now Instant, reason Phase) {
 
 // Live returns the nodes with a live deadline.
 func (c *Claim) Live(now Instant) (nodes NodeSet) {
-	for i, deadline := range c.deadlines {
-		if deadline.After(now) {
+	for i := range c.deadlines {
+		if c.isLive(now, i) {
 			nodes |= Only(i)
 		}
 	}
 	return nodes
+}
+
+func (c *Claim) isLive(now Instant, i int) bool {
+	return c.deadlines[i].After(now) || c.onTrial != nil && c.onTrial[i].After(now)
+}
+
+// enough reports whether some live nodes would do for a lease.
+func (c *Claim) enough(now Instant, nodes NodeSet) bool {
+	proven := nodes
+	for i := range c.onTrial {
+		if !c.deadlines[i].After(now) {
+			proven &^= Only(i)
+		}
+	}
+	return c.rule.Enough(nodes, proven)
+}
+
+func (c *Claim) validUntil(now Instant) Instant {
+	return c.rule.validUntil(c.deadlines, c.onTrial, now)
 }
 
 func (c *Claim) quorum() int { return Majority(len(c.deadlines)) }

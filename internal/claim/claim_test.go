@@ -40,10 +40,10 @@ func (s *story) hasMajority() bool {
 
 var goodOffer = Offer{Floor: 1, Fence: start.Microseconds()}
 
-func grant(name string, node int, validity time.Duration, guarded bool) message {
+func grant(name string, node int, validity time.Duration, weight Weight) message {
 	return message{name, func(s *story) {
-		s.Confirm(s.now, Only(node), Vote{Until: start.Add(validity), Offer: goodOffer, Guarded: guarded})
-		if !guarded || s.promised[node] > s.elapsed() {
+		s.Confirm(s.now, Only(node), Vote{Until: start.Add(validity), Offer: goodOffer, Weight: weight})
+		if weight == Full || s.promised[node] > s.elapsed() {
 			s.promised[node] = max(s.promised[node], validity)
 		}
 	}}
@@ -51,7 +51,7 @@ func grant(name string, node int, validity time.Duration, guarded bool) message 
 
 func handOff(name string, node int, proposal uint64) message {
 	return message{name, func(s *story) {
-		s.HandOff(s.now, node, proposal, goodOffer)
+		s.HandOff(s.now, node, proposal, goodOffer, 0)
 		if proposal == goodOffer.Fence {
 			s.promised[node] = max(s.promised[node], terms.Validity)
 		}
@@ -118,15 +118,15 @@ func TestLeaseLastsExactlyAsLongAsAMajorityInEveryOrder(t *testing.T) {
 	t.Parallel()
 	outcomes := map[Phase]int{}
 	for _, messages := range [][]message{{
-		grant("a grants", 0, 6*step, false), grant("b grants", 1, 5*step, false), handOff("c hands off", 2, goodOffer.Fence),
-		grant("a renews", 0, 20*step, false), grant("b reclaims", 1, 20*step, true), gone("a lost it", 0), revocation,
+		grant("a grants", 0, 6*step, Full), grant("b grants", 1, 5*step, Full), handOff("c hands off", 2, goodOffer.Fence),
+		grant("a renews", 0, 20*step, Full), grant("b reclaims", 1, 20*step, OnlyExtends), gone("a lost it", 0), revocation,
 	}, {
-		grant("a grants", 0, 4*step, false), grant("a repeats", 0, 2*step, false), grant("b grants", 1, 7*step, false),
-		grant("c reclaims", 2, 20*step, true), grant("a reclaims", 0, 20*step, true), grant("b renews", 1, 20*step, false),
+		grant("a grants", 0, 4*step, Full), grant("a repeats", 0, 2*step, Full), grant("b grants", 1, 7*step, Full),
+		grant("c reclaims", 2, 20*step, OnlyExtends), grant("a reclaims", 0, 20*step, OnlyExtends), grant("b renews", 1, 20*step, Full),
 		handOff("c hands off to another entry", 2, 7), gone("c lost it", 2),
 	}} {
 		orders(messages, 0, func(order []message) {
-			s := story{Claim: New(&terms, 3), now: start}
+			s := story{Claim: New(&terms, &Rule{Nodes: 3}), now: start}
 			if fault := s.play(order); fault != "" {
 				var names []string
 				for _, m := range order {
@@ -145,7 +145,7 @@ func TestLeaseLastsExactlyAsLongAsAMajorityInEveryOrder(t *testing.T) {
 }
 
 func TestOneRenewalIsAskedForUntilItLeaves(t *testing.T) {
-	c := New(&terms, 3)
+	c := New(&terms, &Rule{Nodes: 3})
 	c.Confirm(start, First(3), Vote{Until: start.Add(terms.Validity), Offer: goodOffer})
 	c.Begin(start, 1)
 	due := c.TakeEffects().Due

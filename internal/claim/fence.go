@@ -41,16 +41,16 @@ func (o Offer) merge(next Offer) Offer {
 	return Offer{Floor: min(o.Floor, next.Floor), Fence: max(o.Fence, next.Fence), Slot: next.Slot}
 }
 
-// provenFence returns the fence that the offers of a quorum of the holding nodes prove, or 0.
-func provenFence(offers []Offer, holding NodeSet, quorum int) uint64 {
+// provenFence returns the fence that the offers of enough of the holding nodes prove, or 0.
+func provenFence(offers []Offer, holding NodeSet, enough func(NodeSet) bool) uint64 {
 	for _, candidate := range offers {
-		support := 0
+		var support NodeSet
 		for i := range holding.All() {
 			if o := offers[i]; o.Fence == candidate.Fence && o.Floor < o.Fence {
-				support++
+				support |= Only(i)
 			}
 		}
-		if support >= quorum {
+		if enough(support) {
 			return candidate.Fence
 		}
 	}

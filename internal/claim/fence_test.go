@@ -7,6 +7,10 @@ import (
 	"github.com/redlock/redlock/internal/sample"
 )
 
+func majorityOf(nodes int) func(NodeSet) bool {
+	return func(set NodeSet) bool { return set.Count() >= Majority(nodes) }
+}
+
 func TestFenceIsProvenExactlyWhenMajorityRoseToIt(t *testing.T) {
 	const marks = 4 // Few, so that offers often agree.
 	sample.Many(t, func(s sample.Source) {
@@ -34,7 +38,7 @@ func TestFenceIsProvenExactlyWhenMajorityRoseToIt(t *testing.T) {
 				want = fence
 			}
 		}
-		if got := provenFence(offers, holding, Majority(len(offers))); got != want {
+		if got := provenFence(offers, holding, majorityOf(len(offers))); got != want {
 			t.Fatalf("%+v, of which %b hold: got %d, want %d", offers, holding, got, want)
 		}
 	})
@@ -48,7 +52,6 @@ func TestProvenFencesRiseInAnyHistory(t *testing.T) {
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		marks := make([]uint64, 1+random.IntN(7))
-		quorum := Majority(len(marks))
 		var last uint64
 		for now := range uint64(40) {
 			offers := make([]Offer, len(marks))
@@ -63,7 +66,7 @@ func TestProvenFencesRiseInAnyHistory(t *testing.T) {
 				marks[i] = max(marks[i], proposal)
 				seen = max(seen, marks[i])
 			}
-			fence := provenFence(offers, holding, quorum)
+			fence := provenFence(offers, holding, majorityOf(len(marks)))
 			if fence != 0 {
 				inOneRound++
 			} else if fence = raiseFence(random, marks, offers, holding, seen+1); fence != 0 {
@@ -89,5 +92,5 @@ func raiseFence(random *rand.Rand, marks []uint64, offers []Offer, holding NodeS
 			marks[i], offers[i] = max(marks[i], fence), offers[i].merge(Offer{Floor: UnknownFloor, Fence: fence})
 		}
 	}
-	return provenFence(offers, holding, Majority(len(marks)))
+	return provenFence(offers, holding, majorityOf(len(marks)))
 }

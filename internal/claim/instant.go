@@ -38,5 +38,5 @@ func later(a, b, now Instant) Instant {
 	return a
 }
 
-// earlier returns a deadline that has passed as soon as either of two has.
-func earlier(a, b Instant) Instant { return Instant{min(a.Mono, b.Mono), min(a.Wall, b.Wall)} }
+// Earlier returns a deadline that has passed as soon as either of two has.
+func Earlier(a, b Instant) Instant { return Instant{min(a.Mono, b.Mono), min(a.Wall, b.Wall)} }

@@ -39,14 +39,86 @@ func (s NodeSet) All() iter.Seq[int] {
 	}
 }
 
-// validUntil is when fewer than quorum of the deadlines will be live.
-func validUntil(deadlines []Instant, quorum int, now Instant) Instant {
+// Need is what another node list in use asks of ours: so many of these nodes, which
+// then share a node with every majority of that list.
+type Need struct {
+	Nodes NodeSet
+	Count int
+	// Known are those whose very server the other list has, which count on trial too.
+	Known NodeSet
+}
+
+// Lacks is how many more of its nodes the Need asks for; it is below 0 if some are spare.
+func (n Need) Lacks(agreeing, proven NodeSet) int {
+	return n.Count - (n.Nodes & agreeing & (proven | n.Known)).Count()
+}
+
+// Rule says which sets of nodes are enough for a lease.
+type Rule struct {
+	Nodes int
+	Needs []Need
+}
+
+// Enough takes the nodes that agree, and those of them that are proven. One that is
+// on trial may have taken the place of a node that has a rival's key, so it counts
+// only together with every other node: the rival's majority has one of those.
+func (r *Rule) Enough(agreeing, proven NodeSet) bool {
+	proven &= agreeing
+	for _, need := range r.Needs {
+		if need.Lacks(agreeing, proven) > 0 {
+			return false
+		}
+	}
+	return proven.Count() >= Majority(r.Nodes) || agreeing == First(r.Nodes)
+}
+
+// Spare is how many of the nodes may fail, whichever they are, with every Need still met.
+func (r *Rule) Spare(agreeing, proven NodeSet) int {
+	spare := agreeing.Count()
+	for _, need := range r.Needs {
+		spare = min(spare, -need.Lacks(agreeing, proven))
+	}
+	return spare
+}
+
+// validUntil is when the live deadlines will no longer be enough. Those of nodes on
+// trial are apart, and may be nil.
+func (r *Rule) validUntil(deadlines, onTrial []Instant, now Instant) Instant {
+	until := lastsUntil(deadlines, First(r.Nodes), Majority(r.Nodes), now)
+	// withTrials returns the deadlines as they are if those nodes count on trial.
+	withTrials := func(nodes NodeSet) []Instant {
+		if onTrial == nil {
+			return deadlines
+		}
+		merged := slices.Clone(deadlines)
+		for i := range nodes.All() {
+			merged[i] = later(merged[i], onTrial[i], now)
+		}
+		return merged
+	}
+	if all := First(r.Nodes); onTrial != nil {
+		until = later(until, lastsUntil(withTrials(all), all, r.Nodes, now), now)
+	}
+	for _, need := range r.Needs {
+		until = Earlier(until, lastsUntil(withTrials(need.Known), need.Nodes, need.Count, now))
+	}
+	return until
+}
+
+// lastsUntil is when fewer than count of the deadlines of those nodes will be live.
+func lastsUntil(deadlines []Instant, nodes NodeSet, count int, now Instant) Instant {
 	var buffer [MaxNodes]Instant
-	sorted := append(buffer[:0], deadlines...)
+	sorted := buffer[:0]
+	for i := range nodes.All() {
+		sorted = append(sorted, deadlines[i])
+	}
+	if len(sorted) < count {
+		return Instant{}
+	}
 	slices.SortFunc(sorted, func(a, b Instant) int { return cmp.Compare(b.Left(now), a.Left(now)) })
 	until := sorted[0]
-	for _, deadline := range sorted[1:quorum] {
-		until = earlier(until, deadline)
+	for _, deadline := range sorted[1:count] {
+		until = Earlier(until, deadline)
 	}
 	return until
 }

@@ -83,7 +83,7 @@ func TestLeaseIsValidOnlyWhileMajorityOfDeadlinesAreLive(t *testing.T) {
 			}
 			return 2*live > len(deadlines)
 		}
-		until := validUntil(deadlines, Majority(len(deadlines)), now)
+		until := (&Rule{Nodes: len(deadlines)}).validUntil(deadlines, nil, now)
 		left := max(until.Left(now), 1)
 		for _, then := range []Instant{now, now.Add(left - 1), now.Add(left), now.Add(s.UpTo(time.Minute))} {
 			if until.After(then) != hasMajority(then) {

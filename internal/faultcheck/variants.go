@@ -38,7 +38,7 @@ var Variants = []Variant{
 		{"internal/claim/nodes.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
 	}},
 	{"a release without the owner check", history.Exclusion, []patch{
-		{"lua/batch.lua", "if value == owner or ", "if value or "},
+		{"lua/batch.lua", "if value == own or ", "if value or "},
 		{"lua/locking.lua", "    holds.drop(name)\n  end\n  for _, name", "    redis.call('DEL', name.key)\n    name.value, name.kind = false, nil\n  end\n  for _, name"},
 	}},
 	{"no restart guard", history.Exclusion, []patch{

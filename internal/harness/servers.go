@@ -4,7 +4,10 @@ package harness
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -87,8 +90,13 @@ func (s *Servers) In(t *testing.T) *Servers {
 // silent node.
 func (s *Servers) Client(config redlock.Config) *redlock.Client {
 	s.T.Helper()
+	return s.client(config, redlock.New)
+}
+
+func (s *Servers) client(config redlock.Config, newClient func(redlock.Config) (*redlock.Client, error)) *redlock.Client {
+	s.T.Helper()
 	config.NodeTimeout = cmp.Or(config.NodeTimeout, 2*Patience)
-	client := s.open(config, redlock.New)
+	client := s.open(config, newClient)
 	s.T.Cleanup(s.Heal) // Or Close would wait for the hung nodes.
 	return client
 }
@@ -96,7 +104,17 @@ func (s *Servers) Client(config redlock.Config) *redlock.Client {
 // Connect returns a Client that has tried every node, and subscribed where it could.
 func (s *Servers) Connect(config redlock.Config) *redlock.Client {
 	s.T.Helper()
-	client := s.Client(config)
+	return s.connected(s.Client(config))
+}
+
+// ConnectOn is Connect for a client whose wall clock is clock.
+func (s *Servers) ConnectOn(clock *Clock, config redlock.Config) *redlock.Client {
+	s.T.Helper()
+	return s.connected(s.client(config, clock.newClient))
+}
+
+func (s *Servers) connected(client *redlock.Client) *redlock.Client {
+	s.T.Helper()
 	Eventually(s.T, "the client has a quorum", func() bool {
 		_, err := client.Health(Bounded(s.T))
 		return err == nil
@@ -113,6 +131,48 @@ func (s *Servers) ConnectApart(config redlock.Config) (*redlock.Client, cluster.
 	client := s.Connect(config)
 	s.T.Cleanup(links.Heal)
 	return client, links
+}
+
+// ConnectBehind is ConnectApart for a client that knows the nodes by their own
+// addresses, so that its list is written like everybody's. It may list only some.
+func (s *Servers) ConnectBehind(config redlock.Config) (*redlock.Client, cluster.Links) {
+	s.T.Helper()
+	links, err := s.NewLinks()
+	Must(s.T, err)
+	client := s.Connect(s.Behind(links, config))
+	s.T.Cleanup(links.Heal)
+	return client, links
+}
+
+// Behind has config reach the nodes' own addresses over links.
+func (s *Servers) Behind(links cluster.Links, config redlock.Config) redlock.Config {
+	addrs := s.Addrs()
+	config.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, links[slices.Index(addrs, addr)].Addr())
+	}
+	return config
+}
+
+// List returns the addresses of some nodes, for Config.Nodes.
+func (s *Servers) List(nodes ...int) (addrs []string) {
+	for _, i := range nodes {
+		addrs = append(addrs, s.Node(i).Addr())
+	}
+	return addrs
+}
+
+// Each does something to each of the nodes, which must succeed.
+func (s *Servers) Each(nodes []int, do func(*cluster.Node) error) {
+	s.T.Helper()
+	for _, i := range nodes {
+		Must(s.T, do(s.Node(i)))
+	}
+}
+
+// StepClocks moves the wall clocks of the nodes.
+func (s *Servers) StepClocks(nodes []int, by time.Duration) {
+	s.T.Helper()
+	s.Each(nodes, func(n *cluster.Node) error { return n.StepClock(by) })
 }
 
 // Peers returns clients whose locks, unless told otherwise, are freed by nothing but a release.

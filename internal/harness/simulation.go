@@ -5,6 +5,7 @@
 package harness
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"slices"
@@ -31,9 +32,15 @@ func (w worldBackend) do(node int, command string, args ...any) (any, error) {
 
 // Simulate runs test beside other tests. It fails if a goroutine is left.
 func Simulate(t *testing.T, test func(*testing.T, *Simulation)) {
+	SimulateWith(t, sim.Options{}, test)
+}
+
+// SimulateWith is Simulate in a world of the test's choice.
+func SimulateWith(t *testing.T, options sim.Options, test func(*testing.T, *Simulation)) {
+	options.Uptime = 2 * redlock.MaxTTL
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		world := sim.New(3, sim.Options{Uptime: 2 * redlock.MaxTTL})
+		world := sim.New(3, options)
 		t.Cleanup(world.Close)
 		s := &Simulation{Rig{t, worldBackend{world}}, world}
 		s.bootstrap(s.Connect(redlock.Config{}).Client)
@@ -94,7 +101,7 @@ func (c *SimulatedClient) DropMessages() {
 	}
 }
 
-// Writes counts the client's writes to all nodes.
+// Writes counts the client's writes to all nodes that are about a lease or an attempt.
 func (c *SimulatedClient) Writes() int64 { return c.writes.Load() }
 
 type countingConn struct {
@@ -103,7 +110,9 @@ type countingConn struct {
 }
 
 func (c countingConn) Write(p []byte) (int, error) {
-	c.writes.Add(1)
+	if bytes.Contains(p, []byte("rl1:")) && bytes.Contains(p, []byte("EVALSHA")) {
+		c.writes.Add(1)
+	}
 	return c.Conn.Write(p)
 }
 

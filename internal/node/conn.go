@@ -34,6 +34,8 @@ type Dialer struct {
 
 // Conn is a logged-in connection. It closes when the context of its dial ends.
 type Conn struct {
+	Dialled time.Time // When its dial began.
+
 	raw     net.Conn // Below TLS, whose own Close can block for seconds.
 	wire    *wire
 	codec   redis.Conn
@@ -44,6 +46,7 @@ type Conn struct {
 
 // Connect dials, logs in and selects the database.
 func (d *Dialer) Connect(ctx context.Context) (*Conn, error) {
+	began := time.Now()
 	dialCtx, cancel := context.WithTimeout(ctx, d.Timeout)
 	defer cancel()
 	user, password := d.Address.User, d.Address.Password
@@ -57,7 +60,7 @@ func (d *Dialer) Connect(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, explain(err, d.Timeout)
 	}
-	c := &Conn{raw: raw, wire: &wire{Conn: d.secure(raw), allowance: loginBytes}, timeout: d.Timeout}
+	c := &Conn{Dialled: began, raw: raw, wire: &wire{Conn: d.secure(raw), allowance: loginBytes}, timeout: d.Timeout}
 	c.codec = redis.NewConn(c.wire, 0, 0)
 	c.unwatch = context.AfterFunc(ctx, func() { raw.Close() })
 	if err := c.login(user, password, d.Address.DB); err != nil {
@@ -124,22 +127,47 @@ func (c *Conn) authenticate(user, password string) error {
 
 // Do runs one command within the timeout. It must not overlap other use of c.
 func (c *Conn) Do(command string, args ...any) (any, error) {
+	replies, err := c.doAll(append(redis.Args{command}, args...))
+	if err != nil {
+		return nil, err
+	}
+	return replies[0].value, replies[0].err
+}
+
+// reply is a value, or the server's refusal.
+type reply struct {
+	value any
+	err   error
+}
+
+// doAll is Do for several commands in one round trip. An error means that c is broken.
+func (c *Conn) doAll(commands ...redis.Args) ([]reply, error) {
 	if err := c.raw.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 		return nil, explain(err, c.timeout)
 	}
 	defer c.raw.SetDeadline(time.Time{}) //nolint:errcheck // A closed socket fails its next use too.
-	if err := c.send(command, args); err != nil {
-		return nil, err
+	if err := c.send(commands); err != nil {
+		return nil, explain(err, c.timeout)
 	}
-	return c.receive()
+	replies := make([]reply, len(commands))
+	for i := range replies {
+		r := &replies[i]
+		if r.value, r.err = c.receive(); r.err != nil && !isReply(r.err) {
+			return nil, r.err
+		}
+	}
+	return replies, nil
 }
 
-// send writes one command in one write.
-func (c *Conn) send(command string, args []any) error {
+// send writes commands in one write.
+func (c *Conn) send(commands []redis.Args) (err error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	err := cmp.Or(c.codec.Send(command, args...), c.codec.Flush(), c.wire.flush())
-	return explain(err, c.timeout)
+	for _, command := range commands {
+		name, _ := command[0].(string)
+		err = cmp.Or(err, c.codec.Send(name, command[1:]...))
+	}
+	return cmp.Or(err, c.codec.Flush(), c.wire.flush())
 }
 
 // write sends commands that are encoded already.

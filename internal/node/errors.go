@@ -13,6 +13,10 @@ var (
 	// ErrClosed fails the operations that Close overtakes.
 	ErrClosed = errors.New("the client is closed")
 
+	// ErrStale asks for the connection to be greeted again.
+	ErrStale = redis.Error("STALE the server has changed")
+
+	errObsolete = errors.New("its answer was lost, and is no longer needed")
 	errBacklog  = errors.New("too far behind: its backlog is full")
 	errNotRedis = errors.New("its answer is not Redis's: check the address, and whether it needs TLS")
 )

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -16,17 +17,22 @@ import (
 
 // Facts is what HELLO and INFO tell. A field that they leave out is zero.
 type Facts struct {
-	Server      string // "redis", "valkey" or "miniredis"
-	Version     string
-	Role        string // "master" or "replica"
-	Mode        string // "standalone", "cluster" or "sentinel"
-	RunID       string // Changes with each start.
-	PromotedID  string // master_replid2: the history it followed before it became a master.
-	TellsUptime bool
-	Uptime      time.Duration // A lower bound.
-	Policy      string        // maxmemory_policy
-	Evicted     int64
-	Endpoint    string // The IP address and port, unless TLS may route it to several servers.
+	Server        string // "redis", "valkey" or "miniredis"
+	Version       string
+	Role          string // "master" or "replica"
+	Mode          string // "standalone", "cluster" or "sentinel"
+	RunID         string // Changes with each start.
+	PromotedID    string // master_replid2: the history it followed before it became a master.
+	ReplicationID string // master_replid, which also changes on a healthy master.
+	TellsUptime   bool
+	Uptime        time.Duration // A lower bound.
+	Policy        string        // maxmemory_policy
+	Evicted       int64
+	Swaps         int64  // Calls of SWAPDB.
+	Flushed       bool   // It shows a flush or a swap, or that its counts were reset.
+	Repointed     bool   // It shows that it was told to follow a master, or to stop.
+	HasField      bool   // See Conn.Facts.
+	Endpoint      string // The IP address and port, unless TLS may route it to several servers.
 }
 
 // CanEvict reports whether the server may drop keys to free memory.
@@ -41,34 +47,39 @@ func (f Facts) Independent() error {
 		return Incurable(errors.New("is a Sentinel: give the addresses of independent masters"))
 	case f.Role == "replica":
 		return Incurable(errors.New("is a replica: give the address of an independent master"))
+	case f.Role != "master" && f.Role != "":
+		return Incurable(fmt.Errorf("has the role %.40q, and only a master votes: give the address of an independent master", f.Role))
 	}
 	return nil
 }
 
-// Facts asks the server about itself. Commands that it denies or lacks only leave gaps.
-func (c *Conn) Facts() (Facts, error) {
-	fields := map[string]string{}
+// Facts asks the server about itself, in one round trip. Commands that it denies or
+// lacks only leave gaps. HasField says whether the hash had that field before the rest was read.
+func (c *Conn) Facts(hash, field string) (Facts, error) {
 	c.wire.wary = true
 	defer func() { c.wire.wary = false }()
-	reply, err := c.Do("HELLO", 2)
-	hello, isList := reply.([]any)
-	if !isList && !isDenial(err) {
-		return Facts{}, cmp.Or(err, errNotRedis)
+	replies, err := c.doAll(redis.Args{"HELLO", 2}, redis.Args{"HMGET", hash, field}, redis.Args{"INFO"}, redis.Args{"INFO", "commandstats"})
+	if err != nil {
+		return Facts{}, err
 	}
+	hello, isList := replies[0].value.([]any)
+	if !isList && !isDenial(replies[0].err) {
+		return Facts{}, cmp.Or(replies[0].err, errNotRedis)
+	}
+	fields := map[string]string{}
 	for i := 0; i+1 < len(hello); i += 2 {
 		name, _ := redis.String(hello[i], nil)
 		fields[name], _ = redis.String(hello[i+1], nil)
 	}
-	info, err := redis.String(c.Do("INFO"))
+	info, err := redis.String(replies[2].value, replies[2].err)
 	if err != nil && !isDenial(err) {
 		return Facts{}, err
 	}
-	for line := range strings.Lines(info) {
-		if name, value, found := strings.Cut(strings.TrimSpace(line), ":"); found {
-			fields[name] = value
-		}
-	}
+	calls, _ := redis.String(replies[3].value, nil)
+	addFields(fields, info+calls)
 	facts := parseFacts(fields)
+	stored, _ := redis.ByteSlices(replies[1].value, nil)
+	facts.HasField = len(stored) == 1 && stored[0] != nil
 	if _, secured := c.wire.Conn.(*tls.Conn); !secured {
 		if remote, ok := c.raw.RemoteAddr().(*net.TCPAddr); ok {
 			facts.Endpoint = remote.String()
@@ -77,20 +88,47 @@ func (c *Conn) Facts() (Facts, error) {
 	return facts, nil
 }
 
+// ParseInfo returns the facts in some sections of INFO.
+func ParseInfo(info string) Facts {
+	fields := map[string]string{}
+	addFields(fields, info)
+	return parseFacts(fields)
+}
+
+func addFields(fields map[string]string, info string) {
+	for line := range strings.Lines(info) {
+		if name, value, found := strings.Cut(strings.TrimSpace(line), ":"); found {
+			fields[name] = value
+		}
+	}
+}
+
 func isDenial(err error) bool {
 	return hasCode(err, "NOPERM") || hasCode(err, "ERR") || hasCode(err, "NOPROTO")
 }
 
 func parseFacts(fields map[string]string) Facts {
 	facts := Facts{
-		Server:     cmp.Or(fields["server"], "redis"),
-		Version:    cmp.Or(fields["valkey_version"], fields["redis_version"], fields["version"]),
-		Role:       strings.Replace(fields["role"], "slave", "replica", 1),
-		Mode:       cmp.Or(fields["redis_mode"], fields["server_mode"], fields["mode"]),
-		RunID:      identifier(fields["run_id"]),
-		PromotedID: identifier(fields["master_replid2"]),
-		Policy:     fields["maxmemory_policy"],
+		Server:        cmp.Or(fields["server"], "redis"),
+		Version:       cmp.Or(fields["valkey_version"], fields["redis_version"], fields["version"]),
+		Role:          strings.Replace(fields["role"], "slave", "replica", 1),
+		Mode:          cmp.Or(fields["redis_mode"], fields["server_mode"], fields["mode"]),
+		RunID:         identifier(fields["run_id"]),
+		PromotedID:    identifier(fields["master_replid2"]),
+		ReplicationID: fields["master_replid"],
+		Policy:        fields["maxmemory_policy"],
 	}
+	calls := func(commands ...string) (sum int64) {
+		for _, command := range commands {
+			var count int64
+			_, _ = fmt.Sscanf(fields["cmdstat_"+command], "calls=%d", &count) // One that was never called has no line.
+			sum += count
+		}
+		return sum
+	}
+	facts.Swaps = calls("swapdb")
+	facts.Flushed = calls("flushall", "flushdb", "swapdb", "config|resetstat") > 0
+	facts.Repointed = calls("replicaof", "slaveof", "failover") > 0
 	if fields["cluster_enabled"] == "1" {
 		facts.Mode = "cluster"
 	}

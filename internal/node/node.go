@@ -29,13 +29,16 @@ type Handler[Op any] interface {
 	Greet(*Conn) error
 	// Down reports why operations are failing, or nil when they are taken again.
 	Down(error)
-	// Encode appends the script's call for ops, in the server's protocol.
-	Encode(call []byte, ops []Op) []byte
-	// Note receives each batch's note, or nil, before its answers.
-	Note(fields []string) error
+	// Encode appends the script's call for ops, in the server's protocol, and
+	// then that many commands whose replies are text.
+	Encode(call []byte, ops []Op) (encoded []byte, checks int)
+	// Note receives each batch's note, or nil, and the replies to its checks, before its
+	// answers. ErrStale drops the answers, as if the script had failed with STALE.
+	Note(fields, checks []string) error
 	// Answer and Fail give each submitted operation its one verdict. Reports are
 	// by position in ops, up to the last that has one. Neither slice may be kept.
-	Answer(ops []Op, reports [][]string)
+	// Repeated says that some of ops may have run before.
+	Answer(ops []Op, reports [][]string, repeated bool)
 	Fail(op Op, err error)
 	// Message receives what is published on the node's channel.
 	Message(payload string)
@@ -99,6 +102,16 @@ func (n *Node[Op]) Close() {
 // Connect returns a connection of the caller's own, for work too slow for the pipeline.
 func (n *Node[Op]) Connect(ctx context.Context) (*Conn, error) { return n.dialer.Connect(ctx) }
 
+// Reconnect drops the connections, for a caller that has found another server at the address.
+func (n *Node[Op]) Reconnect() {
+	n.mu.Lock()
+	conn := n.reading
+	n.mu.Unlock()
+	if conn != nil {
+		conn.Close()
+	}
+}
+
 // stayConnected dials, greets and reads replies, over and over. A connection
 // that only needs a new greeting is kept: order holds on one connection alone.
 func (n *Node[Op]) stayConnected(ctx context.Context) {
@@ -110,7 +123,9 @@ func (n *Node[Op]) stayConnected(ctx context.Context) {
 			conn, err = n.dialer.Connect(ctx)
 		}
 		if err == nil {
-			err = n.handler.Greet(conn)
+			if err = n.handler.Greet(conn); hasCode(err, "STALE") {
+				continue
+			}
 		}
 		if err != nil {
 			if ctx.Err() == nil {

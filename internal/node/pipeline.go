@@ -5,6 +5,7 @@ package node
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,14 +32,20 @@ type Request[Op any] struct {
 	// outages, until the server has run it. Callers bound their cleanups by
 	// sending one only to undo an operation that was queued.
 	Cleanup bool
+	// Obsolete, if set and true, says that the operation is not to be sent a second time.
+	Obsolete *atomic.Bool
 }
 
 type entry[Op any] struct {
 	Request[Op]
 	settled    bool  // It has had its verdict.
+	repeated   bool  // It has been sent before.
 	alone      bool  // It goes in a batch of its own.
 	rejections uint8 // How often the server rejected its batch.
 }
+
+// batch is one call of the script, and the commands sent behind it.
+type batch struct{ size, checks int }
 
 // pipeline is guarded by Node.mu.
 type pipeline[Op any] struct {
@@ -48,7 +55,7 @@ type pipeline[Op any] struct {
 
 	queue   []entry[Op] // Not yet sent.
 	sent    []entry[Op] // In wire order.
-	batches []int       // How sent divides: the next reply belongs to sent[:batches[0]].
+	batches []batch     // How sent divides: the next reply belongs to the first.
 
 	writing    bool // Somebody is writing, or the writer has been told to; it owns ops and call.
 	ops        []Op
@@ -163,10 +170,11 @@ func (n *Node[Op]) writeBatch(now time.Time) (overflowed bool) {
 	}
 	n.lastWrite = now
 	n.sent = append(n.sent, n.queue[:size]...)
-	n.batches = append(n.batches, size)
 	n.queue = dropFront(n.queue, size)
 	overflowed = len(n.queue) > 0
-	n.call = n.handler.Encode(n.call[:0], n.ops)
+	var checks int
+	n.call, checks = n.handler.Encode(n.call[:0], n.ops)
+	n.batches = append(n.batches, batch{size, checks})
 	conn := n.conn
 
 	n.mu.Unlock()

@@ -44,17 +44,17 @@ func (r *recorder) add(event string) error {
 	return nil
 }
 
-func (r *recorder) Greet(*node.Conn) error     { return r.add("greet") }
-func (r *recorder) Note(fields []string) error { return r.add("note " + strings.Join(fields, " ")) }
-func (r *recorder) Message(payload string)     { _ = r.add("message " + payload) }
-func (r *recorder) Down(error)                 {}
-func (r *recorder) Fail(op string, err error)  { r.verdict(op, []string{"failed:", err.Error()}) }
+func (r *recorder) Greet(*node.Conn) error        { return r.add("greet") }
+func (r *recorder) Note(fields, _ []string) error { return r.add("note " + strings.Join(fields, " ")) }
+func (r *recorder) Message(payload string)        { _ = r.add("message " + payload) }
+func (r *recorder) Down(error)                    {}
+func (r *recorder) Fail(op string, err error)     { r.verdict(op, []string{"failed:", err.Error()}) }
 
-func (r *recorder) Encode(call []byte, ops []string) []byte {
-	return append(call, bulks(append([]string{"EVALSHA"}, ops...)...)...)
+func (r *recorder) Encode(call []byte, ops []string) ([]byte, int) {
+	return append(call, bulks(append([]string{"EVALSHA"}, ops...)...)...), 0
 }
 
-func (r *recorder) Answer(ops []string, reports [][]string) {
+func (r *recorder) Answer(ops []string, reports [][]string, _ bool) {
 	reports = append(reports, make([][]string, len(ops)-len(reports))...)
 	for i, op := range ops {
 		r.verdict(op, reports[i])

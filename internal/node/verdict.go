@@ -27,7 +27,11 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 	var batch []entry[Op]
 	var ops []Op
 	for {
-		reply, err := conn.receive()
+		reply, checks, err := n.receiveBatch(conn, 0)
+		var reports [][]string
+		if err == nil {
+			reports, err = n.parse(reply, checks)
+		}
 		switch {
 		case hasCode(err, "NOPERM"):
 			if err := n.forbid(conn, err); err != nil {
@@ -41,19 +45,35 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 		case err != nil:
 			return answered, err
 		}
-		reports, err := n.parse(reply)
-		if err != nil {
-			return answered, err
-		}
 		if batch, err = n.takeBatch(batch, len(reports)); err != nil {
 			return answered, err
 		}
 		answered = true
 		ops, reports = unsettled(batch, ops, reports)
-		n.handler.Answer(ops, reports)
+		n.handler.Answer(ops, reports, slices.ContainsFunc(batch, func(e entry[Op]) bool { return e.repeated }))
 		batch, ops = dropFront(batch, len(batch)), dropFront(ops, len(ops))
 		n.sendMore()
 	}
+}
+
+// receiveBatch reads the reply to n.batches[index], and those to its checks.
+// A check that the server refuses has no text.
+func (n *Node[Op]) receiveBatch(conn *Conn, index int) (reply any, checks []string, err error) {
+	if reply, err = conn.receive(); err != nil && !isReply(err) {
+		return nil, nil, err
+	}
+	n.mu.Lock()
+	if index < len(n.batches) {
+		checks = make([]string, n.batches[index].checks)
+	}
+	n.mu.Unlock()
+	for i := range checks {
+		text, err := redis.String(conn.receive())
+		if checks[i] = text; err != nil && !isReply(err) {
+			return nil, nil, err
+		}
+	}
+	return reply, checks, err
 }
 
 // unsettled appends to ops the operations that still await a verdict, and returns their reports.
@@ -77,10 +97,19 @@ func (n *Node[Op]) sendMore() {
 	n.dispatch(n.quietSince)
 }
 
-// resume lets batches go to conn.
+// resume lets batches go to conn. What is obsolete is not repeated: it could undo
+// what others have done since.
 func (n *Node[Op]) resume(conn *Conn) {
+	var obsolete []Op
+	defer func() { n.fail(obsolete, errObsolete) }()
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	for i := range n.queue {
+		if e := &n.queue[i]; e.repeated && e.Obsolete != nil && e.Obsolete.Load() {
+			obsolete = e.settle(obsolete)
+		}
+	}
+	n.dropSettled()
 	n.conn, n.reading, n.fault = conn, conn, nil
 	n.handler.Down(nil)
 	n.dispatch(time.Now())
@@ -88,7 +117,7 @@ func (n *Node[Op]) resume(conn *Conn) {
 }
 
 // parse hands over a reply's note, and returns its reports by position, up to the last one.
-func (n *Node[Op]) parse(reply any) (reports [][]string, err error) {
+func (n *Node[Op]) parse(reply any, checks []string) (reports [][]string, err error) {
 	lists, ok := reply.([]any)
 	if count, isCount := reply.(int64); !ok && (!isCount || count != 0) {
 		return nil, errNotRedis
@@ -110,17 +139,17 @@ func (n *Node[Op]) parse(reply any) (reports [][]string, err error) {
 			reports[position-1] = fields[1:]
 		}
 	}
-	return reports, n.handler.Note(note)
+	return reports, n.handler.Note(note, checks)
 }
 
 // takeBatch moves the oldest batch, which must have at least that many operations, into batch.
 func (n *Node[Op]) takeBatch(batch []entry[Op], atLeast int) ([]entry[Op], error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.batches) == 0 || n.batches[0] < atLeast {
+	if len(n.batches) == 0 || n.batches[0].size < atLeast {
 		return batch, errNotRedis
 	}
-	batch = append(batch, n.sent[:n.batches[0]]...)
+	batch = append(batch, n.sent[:n.batches[0].size]...)
 	n.sent, n.batches = dropFront(n.sent, len(batch)), dropFront(n.batches, 1)
 	n.quietSince = time.Now()
 	if n.fault != nil {
@@ -134,7 +163,7 @@ func (n *Node[Op]) takeBatch(batch []entry[Op], atLeast int) ([]entry[Op], error
 // single operation fails. Several are sent again one by one.
 func (n *Node[Op]) forbid(conn *Conn, cause error) error {
 	n.mu.Lock()
-	single := len(n.batches) > 0 && n.batches[0] == 1
+	single := len(n.batches) > 0 && n.batches[0].size == 1
 	n.mu.Unlock()
 	if !single {
 		if err := n.reject(conn, func(e *entry[Op]) bool { e.alone = true; return false }, cause); err != nil {
@@ -169,7 +198,7 @@ func (n *Node[Op]) reject(conn *Conn, fails func(*entry[Op]) bool, cause error) 
 		n.mu.Unlock()
 		return errNotRedis
 	}
-	batch, later := n.sent[:n.batches[0]], len(n.batches)-1
+	batch, later := n.sent[:n.batches[0].size], len(n.batches)-1
 	var failed []Op
 	for i := range batch {
 		if fails(&batch[i]) {
@@ -178,8 +207,8 @@ func (n *Node[Op]) reject(conn *Conn, fails func(*entry[Op]) bool, cause error) 
 	}
 	n.mu.Unlock()
 	n.fail(failed, cause)
-	for range later {
-		if _, err := conn.receive(); err != nil && !isReply(err) {
+	for i := range later {
+		if _, _, err := n.receiveBatch(conn, 1+i); err != nil && !isReply(err) {
 			return err
 		}
 	}
@@ -191,6 +220,9 @@ func (n *Node[Op]) rewind() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.conn, n.reading = nil, nil
+	for i := range n.sent {
+		n.sent[i].repeated = true
+	}
 	n.queue, n.sent, n.batches = append(n.sent, n.queue...), nil, nil
 	n.dropSettled()
 }

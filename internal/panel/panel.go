@@ -1,12 +1,14 @@
 // Package panel is a client's voters as a whole. It sees that no server has two
-// votes, and decides what is sent to them, and when.
+// votes, checks in on them, and decides what is sent to them, and when.
 package panel
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
@@ -21,19 +23,24 @@ type Events interface {
 	NodeChanged(addr string, first bool, cause error)
 	// MayLackKeys asks for every lease to be renewed.
 	MayLackKeys()
-	Message(node int, message wire.Message)
+	// Message is as in voter.Panel.
+	Message(node int, message wire.Message, trustedSince time.Duration)
 }
 
 // Panel is safe for concurrent use.
 type Panel struct {
 	Voters []*voter.Voter // In the order of the dialers.
 
-	events  Events
-	sender  sender
-	closing atomic.Bool
+	events   Events
+	settings *voter.Settings
+	sender   sender
+	checker  checker
+	view     atomic.Pointer[View]
+	closing  atomic.Bool
 
 	mu         sync.Mutex
-	identities [][]string // By voter; empty while it has no vote.
+	seats      []seat        // By voter.
+	surveyed   time.Duration // See voter.Knowledge.
 	voting     claim.NodeSet
 	down       claim.NodeSet
 	toldOfWait bool
@@ -41,16 +48,21 @@ type Panel struct {
 
 // New returns a panel of one voter for each dialer. It queues requests until Start.
 func New(dialers []*node.Dialer, settings *voter.Settings, events Events) *Panel {
-	p := &Panel{events: events, identities: make([][]string, len(dialers))}
+	p := &Panel{events: events, settings: settings, seats: make([]seat, len(dialers)), surveyed: -claim.Never}
 	for i, dialer := range dialers {
 		p.Voters = append(p.Voters, voter.New(i, dialer, settings, members{p}))
 	}
-	p.sender.init(p.Voters, settings, dialers[0].Timeout)
+	p.checker = checker{Panel: p, timeout: dialers[0].Timeout, kick: make(chan struct{}, 1), dialling: make([]atomic.Bool, len(dialers))}
+	p.sender.init(p.Voters, settings, dialers[0].Timeout, p.checker.kick)
+	p.updateView()
 	return p
 }
 
 // Start connects in the background.
 func (p *Panel) Start() {
+	var ctx context.Context
+	ctx, p.checker.stop = context.WithCancel(context.Background())
+	p.checker.running.Go(func() { p.checker.run(ctx) })
 	go p.sender.run()
 	for _, v := range p.Voters {
 		v.Start()
@@ -65,6 +77,8 @@ func (p *Panel) Closing() bool { return p.closing.Load() }
 
 // Close drops the connections, and fails every request that has no answer yet.
 func (p *Panel) Close() {
+	p.checker.stop()
+	p.checker.running.Wait()
 	for _, v := range p.Voters {
 		v.Close()
 	}
@@ -102,19 +116,28 @@ func (p *Panel) Each(visit func(*voter.Voter)) {
 // members is the side of a Panel that its voters call.
 type members struct{ *Panel }
 
-func (p members) Identify(v *voter.Voter, identities []string) error {
+func (p members) Identify(v *voter.Voter, identity voter.Identity) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.identities[v.Index] = nil
-	for i, others := range p.identities {
-		if slices.ContainsFunc(identities, func(id string) bool { return slices.Contains(others, id) }) {
+	own := &p.seats[v.Index]
+	own.identity = voter.Identity{}
+	for i, other := range p.seats {
+		if slices.ContainsFunc(identity.Same, func(id string) bool { return slices.Contains(other.identity.Same, id) }) {
 			return node.Incurable(fmt.Errorf(
 				"is a duplicate, the same server as %s, which has one vote: list only independent servers", p.Voters[i].Addr))
 		}
 	}
-	p.identities[v.Index] = identities
+	if own.identity = identity; identity.Server != "" {
+		changed := own.record != identity.Record
+		own.meet(identity)
+		if p.updateView(); changed {
+			nudge(p.checker.kick) // The node may have lost our list, and the others should learn of its server.
+		}
+	}
 	return nil
 }
+
+func (p members) Knowledge() *voter.Knowledge { return &p.View().Knowledge }
 
 func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
 	p.mu.Lock()
@@ -128,23 +151,21 @@ func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
 		p.down |= one
 	}
 	p.mu.Unlock()
+	if to != voter.Down && (from == voter.Down || from == voter.Unheard) {
+		p.checker.nodeIsBack()
+	}
 	p.events.NodeChanged(v.Addr, from == voter.Unheard, cause)
 }
 
 func (p members) MayLackKeys() { p.events.MayLackKeys() }
 
-func (p members) Message(v *voter.Voter, message wire.Message) { p.events.Message(v.Index, message) }
-
-func (p members) Probe(v *voter.Voter) {
-	p.Submit(&Request{
-		Request: voter.Request{Op: wire.Op{Verb: wire.Probe, Names: wire.NoLock}, To: claim.Only(v.Index), Listener: nobody{}},
-		Source:  nobody{},
-		Urgency: FollowUp,
-	})
+func (p members) Message(v *voter.Voter, message wire.Message, trustedSince time.Duration) {
+	p.events.Message(v.Index, message, trustedSince)
 }
 
-// nobody sends a request as it is, and ignores the answers.
-type nobody struct{}
-
-func (nobody) Prepare(claim.Instant) bool         { return true }
-func (nobody) Answer(claim.NodeSet, voter.Answer) {}
+func nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}

@@ -33,6 +33,9 @@ type Request struct {
 		Prepare(now claim.Instant) bool
 	}
 	Urgency Urgency
+	// Reads says that the answers will be trusted, as those to a request that Locks are.
+	// New work of either sort waits for a check-in, if the last is too old.
+	Reads bool
 	// Deadline is the monotonic time after which an answer is of no use, or 0.
 	Deadline time.Duration
 	// Reached, if set, gathers the nodes that may have run something for one
@@ -46,13 +49,39 @@ type Request struct {
 // Abandon says that Prepare will refuse the request, so the queue need not keep it.
 func (r *Request) Abandon() { r.abandoned.Store(true) }
 
+// use is what a client does with its nodes. Each includes those before it.
+type use uint8
+
+const (
+	idle use = iota
+	reading
+	locking
+)
+
+func (r *Request) use() use {
+	switch {
+	case r.Locks:
+		return locking
+	case r.Reads:
+		return reading
+	}
+	return idle
+}
+
 type queue struct {
 	renewals  renewals
 	followUps fifo
 	newWork   fifo
+	held      bool // New work waits for a check-in.
 }
 
-func (q *queue) len() int { return len(q.renewals) + len(q.followUps.waiting) + len(q.newWork.waiting) }
+// len counts the requests that may be sent.
+func (q *queue) len() int {
+	if q.held {
+		return len(q.renewals) + len(q.followUps.waiting)
+	}
+	return len(q.renewals) + len(q.followUps.waiting) + len(q.newWork.waiting)
+}
 
 func (q *queue) push(r *Request) {
 	switch r.Urgency {
@@ -68,7 +97,7 @@ func (q *queue) push(r *Request) {
 // peek returns the most urgent request, or nil.
 func (q *queue) peek() *Request {
 	for _, waiting := range [][]*Request{q.renewals, q.followUps.waiting, q.newWork.waiting} {
-		if len(waiting) > 0 {
+		if len(waiting) > 0 && q.len() > 0 {
 			return waiting[0]
 		}
 	}

@@ -18,11 +18,15 @@ import (
 // linger is how long requests gather behind a batch that is not decided.
 const linger = time.Millisecond
 
+// sweepEvery is how many names may be asked for between two sweeps of dead holders' records.
+const sweepEvery = 256
+
 type sender struct {
-	voters  []*voter.Voter
-	now     func() claim.Instant
-	wake    chan struct{}
-	stopped chan struct{}
+	voters        []*voter.Voter
+	now           func() claim.Instant
+	wake          chan struct{}
+	stopped       chan struct{}
+	askForCheckIn chan<- struct{}
 
 	// Whoever has set sending owns these.
 	encoder wire.Encoder
@@ -38,9 +42,15 @@ type sender struct {
 	timer     *time.Timer
 	lingering bool
 	closed    bool
+	unswept   int
+
+	// By use.
+	lastUsed     [locking + 1]claim.Instant
+	checkedUntil [locking + 1]claim.Instant // New work needs no check-in before then.
 }
 
-func (s *sender) init(voters []*voter.Voter, settings *voter.Settings, timeout time.Duration) {
+func (s *sender) init(voters []*voter.Voter, settings *voter.Settings, timeout time.Duration, askForCheckIn chan<- struct{}) {
+	s.askForCheckIn = askForCheckIn
 	s.voters, s.now, s.encoder = voters, settings.Now, settings.NewEncoder()
 	s.wake, s.stopped = make(chan struct{}, 1), make(chan struct{})
 	s.window = window{size: firstWindow, slowest: timeout / 3, quickest: [2]time.Duration{timeout, timeout}, turnedAt: s.now().Mono}
@@ -123,7 +133,7 @@ func (s *sender) run() {
 // close follows that of the voters, which then fail whatever is sent to them.
 func (s *sender) close() {
 	s.mu.Lock()
-	s.closed = true
+	s.closed, s.queue.held = true, false
 	s.timer.Stop()
 	if !s.sending {
 		s.sending = true
@@ -140,6 +150,9 @@ func (s *sender) sendBatch() (overflowed bool) {
 	now, began := s.now(), time.Now()
 	weight := s.take(now)
 	overflowed = s.queue.len() > 0
+	if weight == 0 {
+		return overflowed
+	}
 	s.inFlight, s.lastSent, s.lastCount = s.inFlight+weight, began, len(s.taken)
 	s.mu.Unlock()
 	awaited := s.send(now, began, func() { s.decided(now, weight) })
@@ -154,8 +167,14 @@ func (s *sender) sendBatch() (overflowed bool) {
 // there is more work than that, it drops the new work whose answer would come too
 // late: the caller is left to time out, and the nodes are spared a grant and its release.
 func (s *sender) take(now claim.Instant) (weight int) {
+	for ; s.unswept >= sweepEvery; s.unswept -= sweepEvery {
+		s.queue.push(&newErrand(wire.Op{Verb: wire.Sweep}, claim.First(len(s.voters)), nil).Request)
+	}
 	room := min(max(s.window.size-s.inFlight, minWindow), node.MaxBatch)
 	for r := s.queue.peek(); r != nil && (weight == 0 || weight+r.Weight() <= room); r = s.queue.peek() {
+		if !s.admit(r, now) {
+			break
+		}
 		s.queue.pop()
 		hopeless := r.Urgency == NewWork && r.Deadline != 0 && r.Deadline-now.Mono < 2*s.window.latency && s.queue.len() > s.window.size
 		if !hopeless && !r.abandoned.Load() {
@@ -163,6 +182,60 @@ func (s *sender) take(now claim.Instant) (weight int) {
 		}
 	}
 	return weight
+}
+
+// admit notes what r does with the nodes, and reports whether it may leave now.
+func (s *sender) admit(r *Request, now claim.Instant) bool {
+	use := r.use()
+	if s.lastUsed[use] = now; use != idle && !s.checkedUntil[use].After(now) && !s.closed {
+		nudge(s.askForCheckIn)
+		if r.Urgency == NewWork {
+			s.queue.held = true
+			return false
+		}
+	}
+	if r.Locks && r.Urgency != Renewal {
+		s.unswept += len(r.Names)
+	}
+	return true
+}
+
+// useSince returns the most that has been done with the nodes since then.
+func (s *sender) useSince(then claim.Instant) use {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.lastUsed[locking].Mono >= then.Mono && s.lastUsed[locking] != claim.Instant{}:
+		return locking
+	case s.queue.held:
+		return reading
+	}
+	return idle
+}
+
+// checked lets new work of that use, or a lesser one, leave until then.
+func (s *sender) checked(u use, until claim.Instant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; u > idle; u-- {
+		s.checkedUntil[u] = until
+	}
+	s.queue.held = false
+	s.wakeIfDue()
+}
+
+// isChecked reports whether new work of that use may leave now.
+func (s *sender) isChecked(u use, now claim.Instant) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.checkedUntil[u].After(now)
+}
+
+// uncheck makes new work wait for the next check-in.
+func (s *sender) uncheck() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.checkedUntil[:])
 }
 
 // send hands those of s.taken that are still wanted to the voters, and reports

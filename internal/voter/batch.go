@@ -16,6 +16,7 @@ type Batch struct {
 	call     []byte        // What is the same for all nodes.
 	usual    claim.NodeSet // The nodes that get every request, as it is in call.
 	nodes    int
+	locks    bool // Some request asks for a vote.
 	sent     claim.Instant
 	decided  func()
 
@@ -33,12 +34,12 @@ func NewBatch(requests []*Request, nodes int, sent claim.Instant, encoder *wire.
 	var asked claim.NodeSet
 	for _, r := range requests {
 		r.batch = b
-		asked |= r.To
+		asked, b.locks = asked|r.To, b.locks || r.Locks
 		b.usual &= r.To &^ r.SpreadTo
 		b.direct = b.direct || r.To.Count() < nodes
 		encoder.Add(&r.Op)
 	}
-	b.call = encoder.Encode()
+	b.call = encoder.Encode(sent.Wall)
 	b.answered = claim.First(nodes) &^ asked
 	return b
 }

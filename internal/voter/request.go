@@ -4,8 +4,7 @@ package voter
 
 import (
 	"errors"
-	"fmt"
-	"time"
+	"sync/atomic"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
@@ -20,6 +19,9 @@ type Request struct {
 	// Cleanup is where it is kept through outages, as it undoes something that may have run there.
 	Cleanup claim.NodeSet
 	Heavy   bool // It is known to leave the script's fast path.
+	Locks   bool // It asks for a vote.
+	// Obsolete, if set and true, says that it is not to be sent a second time.
+	Obsolete *atomic.Bool
 	// Listener gets one answer for each node in To within the node timeout, if only a failure.
 	Listener interface {
 		Answer(nodes claim.NodeSet, answer Answer)
@@ -41,13 +43,23 @@ func (r *Request) weight(heavy bool) int {
 
 // Answer is a failure, a refusal, or else a yes. The zero Answer is a plain yes.
 type Answer struct {
-	Err   error
-	Reply *wire.Reply
-	Guard *GuardError // Set if the node was guarded.
+	Err      error
+	Reply    *wire.Reply
+	Doubt    *Doubt // Nil if the node counts in full.
+	Repeated bool   // The operation may have run before.
 }
 
 // Plain reports a yes with nothing more to it.
-func (a Answer) Plain() bool { return a.Err == nil && a.Reply == nil && a.Guard == nil }
+func (a Answer) Plain() bool { return a.Err == nil && a.Reply == nil && a.Doubt == nil }
+
+// Guarded reports that the node may have forgotten a grant.
+func (a Answer) Guarded() bool {
+	if a.Doubt == nil {
+		return false
+	}
+	_, guarded := a.Doubt.Cause.(*GuardError) //nolint:errorlint // A Doubt's own is never wrapped.
+	return guarded
+}
 
 // Says reports whether the node replied with that word.
 func (a Answer) Says(word wire.Word) bool { return a.Reply != nil && a.Reply.Word == word }
@@ -66,46 +78,18 @@ func (a Answer) Cause() error {
 	return a.Err
 }
 
-// parseAnswer reads an operation's report from a node whose guard, if any, is given.
-func parseAnswer(fields []string, guard *GuardError) Answer {
-	if fields == nil {
-		return Answer{Guard: guard}
-	}
+// parse adds an operation's report.
+func (a *Answer) parse(fields []string) {
 	switch reply, err := wire.ParseReply(fields); {
 	case err != nil:
-		return Answer{Err: err}
+		a.Err = err
 	case reply.Word == wire.Failed:
-		return Answer{Err: node.ServerError(reply.Error), Guard: guard}
+		a.Err = node.ServerError(reply.Error)
 	case reply.Word != wire.Guarded:
-		return Answer{Reply: reply, Guard: guard}
-	case guard == nil:
-		return Answer{Err: wire.Nonsense(fields)}
+		a.Reply = reply
+	case a.Guarded():
+		a.Err = a.Doubt.Cause
+	default:
+		a.Err = errors.New("was guarded a moment ago: try again")
 	}
-	return Answer{Err: guard, Guard: guard}
-}
-
-// GuardError is the refusal of a node that may have forgotten a grant.
-type GuardError struct {
-	Cause string // As the record has it.
-	Left  time.Duration
-}
-
-func (e *GuardError) Error() string {
-	remedy := "wait"
-	switch e.Cause {
-	case "restart":
-		remedy = "wait, or if the nodes are new run `redlock init` (Bootstrap)"
-	case "eviction":
-		remedy = "wait, and set maxmemory-policy noeviction or give it more memory"
-	}
-	return fmt.Sprintf("%s: %s", e.Summary(), remedy)
-}
-
-// Summary is the error without the remedy.
-func (e *GuardError) Summary() string {
-	cause := e.Cause
-	if cause == "loss" {
-		cause = "loss of data"
-	}
-	return fmt.Sprintf("restart guard after its %s, %v left", cause, (e.Left + time.Second - 1).Truncate(time.Second))
 }

@@ -10,13 +10,17 @@ import (
 	"strings"
 
 	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 const scanPage = 500 // Keys looked at by one SCAN.
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-// Scan returns the names that begin with namePrefix and whose keys are this library's.
+// Scan returns the names that begin with namePrefix and that have a key of
+// this library's or a hold record.
 func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, err error) {
 	conn, err := v.node.Connect(ctx)
 	if err != nil {
@@ -24,25 +28,45 @@ func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, er
 	}
 	defer conn.Close()
 	prefix := v.settings.Prefix
-	// Embedded nodes cannot match bytes that are not UTF-8, so the pattern stops before any.
-	text, _, _ := strings.Cut(strings.ToValidUTF8(prefix+namePrefix, "\x00"), "\x00")
-	pattern := globEscaper.Replace(text) + "*"
-	for cursor := ""; cursor != "0"; {
-		var keys []string
-		page, err := redis.Values(conn.Do("SCAN", cmp.Or(cursor, "0"), "MATCH", pattern, "COUNT", scanPage, "TYPE", "string"))
-		if err == nil {
-			_, err = redis.Scan(page, &cursor, &keys)
-		}
+	err = scan(conn, redis.Args{}, "SCAN", prefix+namePrefix, redis.Args{"TYPE", "string"}, func(keys []string) (err error) {
 		keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix+namePrefix) })
-		if err == nil && len(keys) > 0 {
+		if len(keys) > 0 {
 			keys, err = redis.Strings(conn.Do("EVAL", redis.Args{v.settings.Scripts.List, len(keys)}.AddFlat(keys)...))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("scan: %w", err)
 		}
 		for _, key := range keys {
 			names = append(names, strings.TrimPrefix(key, prefix))
 		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return names, nil
+	sideKeys := wire.SideKeys(prefix)
+	err = scan(conn, redis.Args{wire.StateKey(prefix)}, "HSCAN", sideKeys+namePrefix, nil, func(pairs []string) error {
+		for pair := range slices.Chunk(pairs, 2) {
+			if name, ours := strings.CutPrefix(pair[0], sideKeys); ours && strings.HasPrefix(name, namePrefix) {
+				names = append(names, name)
+			}
+		}
+		return nil
+	})
+	return names, err
+}
+
+// scan visits each page of a command like SCAN. The pages have at least all that begins with start.
+func scan(conn *node.Conn, before redis.Args, command, start string, after redis.Args, visit func([]string) error) error {
+	// Embedded nodes cannot match bytes that are not UTF-8, so the pattern stops before any.
+	text, _, _ := strings.Cut(strings.ToValidUTF8(start, "\x00"), "\x00")
+	for cursor := ""; cursor != "0"; {
+		var found []string
+		args := slices.Concat(before, redis.Args{cmp.Or(cursor, "0"), "MATCH", globEscaper.Replace(text) + "*", "COUNT", scanPage}, after)
+		page, err := redis.Values(conn.Do(command, args...))
+		if err == nil {
+			_, err = redis.Scan(page, &cursor, &found)
+		}
+		if err = cmp.Or(err, visit(found)); err != nil {
+			return fmt.Errorf("%s: %w", strings.ToLower(command), err)
+		}
+	}
+	return nil
 }

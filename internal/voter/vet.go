@@ -1,26 +1,51 @@
 package voter
 
-// Finding out, on each connection, which server is there and whether it may have
-// forgotten a grant.
+// Finding out which server is at the address, and whether it may have forgotten a
+// grant: on each connection, and again at intervals.
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 
+	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/wire"
 )
 
-var errHiddenUptime = node.Incurable(errors.New(
-	"does not tell its uptime, so a restart would go unnoticed: grant the user INFO, or set NoRestartGuard if it never loses a write"))
+var (
+	errHiddenUptime = node.Incurable(errors.New(
+		"does not tell its uptime, so a restart would go unnoticed: grant the user INFO, or set NoRestartGuard if it never loses a write"))
+	errMoved = errors.New("its address now leads to another server")
+	errDown  = errors.New("is not connected")
+)
+
+// Identity says which server a voter is connected to.
+type Identity struct {
+	Server string   // Changes with each restart. Empty while the voter has no vote.
+	Record string   // It changes when the node forgets.
+	Same   []string // Any of these would make another voter's server the same as this one.
+	Lifted *Lifted  // Nil unless Bootstrap has lifted its guard.
+}
+
+// Lifted is when a node forgot, before Bootstrap lifted its guard.
+type Lifted struct {
+	At     time.Duration // On our monotonic clock.
+	ByNode time.Duration // On its own, from 1970.
+}
 
 func (v handler) Greet(conn *node.Conn) error {
-	_ = v.identify("", nil) // It may be another server by now.
-	facts, err := conn.Facts()
+	v.mu.Lock()
+	v.hasVote = false // It may be another server by now.
+	v.mu.Unlock()
+	_ = v.panel.Identify(v.Voter, Identity{}) // Giving up a vote cannot fail.
+	dialled := v.settings.Now().Add(-time.Since(conn.Dialled))
+	facts, err := conn.Facts(wire.StateKey(v.settings.Prefix), "record")
 	if err != nil {
 		return err
 	}
@@ -28,6 +53,9 @@ func (v handler) Greet(conn *node.Conn) error {
 	v.facts = facts
 	v.mu.Unlock()
 	if err := facts.Independent(); err != nil {
+		if facts.Role == "replica" && v.lastRun != "" {
+			err = errors.Unwrap(err) // It was a master, so this may be a failover, which waiting cures.
+		}
 		return err
 	}
 	if !facts.TellsUptime && facts.Server != "miniredis" && !v.settings.NoGuard {
@@ -36,72 +64,157 @@ func (v handler) Greet(conn *node.Conn) error {
 	if _, err := conn.Do("SCRIPT", "LOAD", v.settings.Scripts.Batch); err != nil {
 		return err
 	}
-	record, err := v.vet(conn, facts)
+	vetting := v.vetting(facts)
+	asked := v.settings.Now()
+	record, err := v.vet(conn, &vetting)
 	if err != nil {
 		return err
 	}
-	if err := v.identify(record.ID, v.identitiesOf(facts, record.ID)); err != nil {
+	now := v.settings.Now()
+	if err := v.panel.Identify(v.Voter, v.identityOf(facts, record, now)); err != nil {
 		return err
 	}
-	changed := v.record != "" && v.record != record.Text
-	v.record, v.guard = record.Text, nil
-	v.mayBeGuarded.Store(!v.settings.NoGuard)
-	if left := v.settings.Guard - record.Age; left > 0 && !v.settings.NoGuard {
-		v.guard = &GuardError{Cause: record.Cause, Left: left}
+	v.lastHeard, v.lastRun, v.evicted = asked, cmp.Or(facts.RunID, "-"), facts.Evicted
+
+	v.mu.Lock()
+	changed := v.record.Text != "" && v.record.Text != record.Text
+	v.hasVote, v.record, v.forgotAt, v.trialAt = true, record, now.Mono-record.Age, now.Mono-record.TrialAge
+	restarted := vetting.Uptime <= vetting.Silence && record.Cause == wire.CauseRestart
+	if vetting.LastRun != "" && vetting.LastRun != v.lastRun && !restarted {
+		v.movedAt = now
 	}
-	v.mayLackKeys = v.reportGuard(v.guard) || changed
+	if conn != v.lastConn {
+		v.lastConn, v.confirmed, v.confirmErr = conn, dialled, nil
+	}
+	v.mu.Unlock()
+	v.mayLackKeys = v.reportAnswering() || changed
 	return nil
 }
 
-// vet runs lua/vet.lua.
-func (v *Voter) vet(conn *node.Conn, facts node.Facts) (wire.Record, error) {
-	now, run := v.settings.Now(), cmp.Or(facts.RunID, "-")
-	uptime, silence := int64(-1), int64(-1)
+func (v *Voter) vetting(facts node.Facts) wire.Vetting {
+	now := v.settings.Now()
+	vetting := wire.Vetting{
+		Run: facts.RunID, Promotion: facts.PromotedID, Uptime: wire.Unknown, CanEvict: facts.CanEvict(), Evicted: facts.Evicted,
+		Swaps: facts.Swaps, HadRecord: facts.HasField, Silence: wire.Unknown, LastRun: v.lastRun, LastID: v.record.ID,
+		NewID: rand.Text(), Wall: now.Wall, Guard: v.settings.Guard,
+	}
 	if facts.TellsUptime {
-		uptime = facts.Uptime.Milliseconds()
+		vetting.Uptime = facts.Uptime
 	}
 	if v.lastRun != "" {
-		silence = wire.Milliseconds(-v.lastHeard.Left(now))
+		vetting.Silence = -v.lastHeard.Left(now)
 	}
-	reply, err := redis.Strings(conn.Do("EVAL", v.settings.Scripts.Vet, 1, wire.StateKey(v.settings.Prefix),
-		run, cmp.Or(facts.PromotedID, "-"), uptime, facts.CanEvict(), facts.Evicted, silence, v.lastRun, rand.Text()))
+	switch {
+	case facts.Repointed:
+		vetting.Trace = wire.CausePromotion
+	case facts.Flushed:
+		vetting.Trace = wire.CauseLoss
+	case facts.Evicted > 0:
+		vetting.Trace = wire.CauseEviction
+	}
+	return vetting
+}
+
+// vet runs lua/vet.lua.
+func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error) {
+	args := redis.Args{v.settings.Scripts.Vet, 1, wire.StateKey(v.settings.Prefix)}.AddFlat(vetting.Args())
+	reply, err := redis.Strings(conn.Do("EVAL", args...))
 	if text, ok := errors.AsType[redis.Error](err); ok && strings.HasPrefix(string(text), "FORMAT") {
 		err = node.Incurable(err)
 	}
 	if err != nil {
 		return wire.Record{}, err
 	}
-	record, err := wire.ParseRecord(reply)
-	if err == nil {
-		v.lastHeard, v.lastRun = now, run
-	}
-	return record, err
+	return wire.ParseRecord(reply)
 }
 
-// identitiesOf returns what would make another voter's server the same as this one.
-func (v *Voter) identitiesOf(facts node.Facts, recordID string) []string {
+func (v *Voter) identityOf(facts node.Facts, record wire.Record, now claim.Instant) Identity {
+	identity := Identity{Server: cmp.Or(facts.RunID, record.ID), Record: record.Text}
+	if identity.Same = []string{identity.Server}; facts.RunID == "" && facts.Endpoint != "" && !v.settings.OwnDial {
+		identity.Same = append(identity.Same, facts.Endpoint)
+	}
+	if record.LiftedAge != wire.Unknown {
+		identity.Lifted = &Lifted{now.Mono - record.LiftedAge, record.LiftedAt}
+	}
+	return identity
+}
+
+// Confirmed waits for the node's first greeting or failure. It then returns how
+// long the address's confirmation still lasts, or an error if the node is down.
+func (v *Voter) Confirmed(ctx context.Context) (left time.Duration, err error) {
+	select {
+	case <-v.heard:
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
 	switch {
-	case facts.RunID != "":
-		return []string{facts.RunID}
-	case facts.Endpoint != "" && !v.settings.OwnDial:
-		return []string{recordID, facts.Endpoint}
-	default:
-		return []string{recordID}
+	case v.state == Down:
+		return 0, errDown
+	case !v.mayMove():
+		return claim.Never, nil
 	}
+	return v.confirmed.Add(Interval(v.settings.Guard)).Left(v.settings.Now()), nil
 }
 
-// identify claims a server's one vote. Until it has one, a voter counts no hand-off.
-func (v *Voter) identify(recordID string, identities []string) error {
-	v.setRecordID("")
-	err := v.panel.Identify(v, identities)
+// Confirm dials the address anew, since an open connection does not prove that its
+// server is still the node. If another is there, or has another eviction policy, it reconnects.
+func (v *Voter) Confirm(ctx context.Context) error {
+	began := v.settings.Now()
+	var info string
+	conn, err := v.node.Connect(ctx)
 	if err == nil {
-		v.setRecordID(recordID)
+		info, err = redis.String(conn.Do("INFO"))
+		conn.Close()
+	}
+	found, reconnect := node.ParseInfo(info), false
+	v.update(func() {
+		if reconnect = err == nil && (found.RunID != v.facts.RunID || found.CanEvict() != v.facts.CanEvict()); reconnect {
+			err = errMoved
+		}
+		if v.confirmErr = err; err == nil {
+			v.confirmed = began
+		}
+	})
+	if reconnect {
+		v.node.Reconnect()
 	}
 	return err
 }
 
-func (v *Voter) setRecordID(id string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.recordID = id
+// checkInterval is how often a batch is followed by a look at the server's replication:
+// REPLICAOF and FAILOVER can replace its data, and keep its connections and its record.
+const checkInterval = 100 * time.Millisecond
+
+// appendChecks appends the commands whose replies verify reads. It needs v.mu.
+func (v *Voter) appendChecks(call []byte, now time.Duration) ([]byte, int) {
+	if !v.mayMove() || now < v.nextCheck && !v.countsEvictions {
+		return call, 0
+	}
+	v.nextCheck = now + checkInterval
+	if call = wire.AppendInfo(call, "replication"); !v.facts.CanEvict() {
+		return call, 1
+	}
+	return wire.AppendInfo(call, "stats"), 2
+}
+
+// verify takes the replies to a batch's checks, and its note. It needs v.mu.
+func (v *Voter) verify(checks []string, note *wire.Note) error {
+	now := v.settings.Now().Mono
+	if len(checks) > 0 {
+		found := node.ParseInfo(strings.Join(checks, ""))
+		if found.Role != v.facts.Role || found.ReplicationID != v.facts.ReplicationID || found.PromotedID != v.facts.PromotedID {
+			return node.ErrStale
+		}
+		v.evicted = found.Evicted
+	}
+	if v.countsEvictions = note != nil; note != nil {
+		age := note.EvictionAge
+		if v.evicted != note.Evicted {
+			age = note.GrantAge
+		}
+		v.evictedUntil = now + v.settings.Guard - age
+	}
+	return nil
 }

@@ -4,10 +4,8 @@ package voter
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
@@ -31,17 +29,19 @@ type Scripts struct{ Batch, BatchDigest, Vet, List string }
 
 // Panel is the client's voters as a whole. Its methods must not block.
 type Panel interface {
-	// Identify gives v the one vote of the server with those identities, in place
-	// of any that it had, or says which other voter has it.
-	Identify(v *Voter, identities []string) error
+	// Identify gives v the one vote of that server, in place of any that it had, or
+	// says which other voter has it.
+	Identify(v *Voter, identity Identity) error
+	// Knowledge is called under locks.
+	Knowledge() *Knowledge
 	// Changed reports a new State, with the cause unless it is Voting. It is
 	// called under locks.
 	Changed(v *Voter, from, to State, cause error)
 	// MayLackKeys asks for every lease to be renewed, which writes its key back.
 	MayLackKeys()
-	// Probe has v's node run something, so that its state is noticed.
-	Probe(v *Voter)
-	Message(v *Voter, message wire.Message)
+	// Message passes on what the node published. A grant counts only for an acquire
+	// that was sent at trustedSince, a monotonic time, or later.
+	Message(v *Voter, message wire.Message, trustedSince time.Duration)
 }
 
 // State is whether a node votes, as of when it was last heard of.
@@ -65,34 +65,39 @@ type Voter struct {
 	panel    Panel
 	node     *node.Node[*Request]
 
-	pending      []node.Request[*Request] // Only Submit uses it.
-	encoder      wire.Encoder             // Only Encode uses it.
-	record       string                   // Written only while no batch can be encoded.
-	mayBeGuarded atomic.Bool              // Whether batches must look at the guard.
+	heard   chan struct{}            // Closed when the state is no longer Unheard.
+	pending []node.Request[*Request] // Only Submit uses it.
+	encoder wire.Encoder             // Only Encode uses it.
 
 	// Only the node's reader uses these.
-	guard       *GuardError // As of the latest note.
+	lastConn    *node.Conn
 	lastHeard   claim.Instant
 	lastRun     string
-	mayLackKeys bool // It has just been greeted, and had been down or has changed.
+	evicted     int64 // The server's count of evictions, as last read.
+	mayLackKeys bool  // It has just been greeted, and had been down or has changed.
 
-	mu       sync.Mutex
-	facts    node.Facts
-	recordID string // Empty while the voter has no vote.
-	state    State
-	recheck  *time.Timer // Notices the end of a guard on an idle node.
+	mu      sync.Mutex
+	facts   node.Facts
+	hasVote bool
+	trust
+	nextCheck       time.Duration // The monotonic time from which a batch has checks.
+	countsEvictions bool          // Every batch has.
+	state           State
+	guardTimer      *time.Timer // Notices the end of a guard.
 }
 
 // New returns a voter that queues requests until Start has connected it.
 func New(index int, dialer *node.Dialer, settings *Settings, panel Panel) *Voter {
 	v := &Voter{Index: index, Addr: dialer.Address.String(), settings: settings, panel: panel, encoder: settings.NewEncoder()}
+	v.heard, v.guardTimer = make(chan struct{}), time.AfterFunc(claim.Never, v.Refresh)
+	v.evictedUntil, v.nextCheck = -claim.Never, -claim.Never
 	v.node = node.New[*Request](dialer, handler{v})
 	return v
 }
 
 // NewEncoder returns an encoder of the client's batches.
 func (s *Settings) NewEncoder() wire.Encoder {
-	return wire.Encoder{Script: s.Scripts.BatchDigest, Prefix: s.Prefix}
+	return wire.Encoder{Script: s.Scripts.BatchDigest, Prefix: s.Prefix, Guard: s.Guard}
 }
 
 // Start connects in the background.
@@ -102,9 +107,7 @@ func (v *Voter) Start() { v.node.Start(wire.Channel(v.settings.Prefix, v.setting
 func (v *Voter) Close() {
 	v.mu.Lock()
 	v.state = closed
-	if v.recheck != nil {
-		v.recheck.Stop()
-	}
+	v.guardTimer.Stop()
 	v.mu.Unlock()
 	v.node.Close()
 }
@@ -116,7 +119,9 @@ func (v *Voter) Submit(b *Batch, began time.Time) (taken bool) {
 	for _, r := range b.requests {
 		if r.To.Has(v.Index) {
 			weight, size := r.weight(r.Heavy || r.SpreadTo.Has(v.Index)), r.Size()+2*len(r.Names)*len(v.settings.Prefix)
-			pending = append(pending, node.Request[*Request]{Op: r, Began: began, Weight: weight, Size: size, Cleanup: r.Cleanup.Has(v.Index)})
+			pending = append(pending, node.Request[*Request]{
+				Op: r, Began: began, Weight: weight, Size: size, Cleanup: r.Cleanup.Has(v.Index), Obsolete: r.Obsolete,
+			})
 		}
 	}
 	if len(pending) == 0 {
@@ -155,7 +160,8 @@ func (v *Voter) ChannelErr(ctx context.Context) error { return v.node.SubscribeE
 // handler is the side of a Voter that its node calls.
 type handler struct{ *Voter }
 
-func (v handler) Encode(call []byte, requests []*Request) []byte {
+func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
+	now := v.settings.Now()
 	if b := requests[0].batch; b.is(requests) && b.usual.Has(v.Index) {
 		call = append(call, b.call...)
 	} else {
@@ -168,56 +174,57 @@ func (v handler) Encode(call []byte, requests []*Request) []byte {
 				v.encoder.Add(op)
 			}
 		}
-		call = v.encoder.Append(call)
+		call = v.encoder.Append(call, now.Wall)
 	}
-	var guard time.Duration
-	if v.mayBeGuarded.Load() {
-		guard = v.settings.Guard
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	mode := wire.ModeVoting
+	if end, _ := v.guardEnd(v.panel.Knowledge()); end > now.Mono {
+		mode = wire.ModeGuarded
+	} else if !v.facts.TellsUptime {
+		mode = wire.ModeBelieved // It is used only if it never loses a write.
 	}
-	return wire.AppendNode(call, v.record, guard)
+	return v.appendChecks(wire.AppendNode(call, v.record.Text, mode), now.Mono)
 }
 
-// Note takes the state of the guard for the answers that follow. Without a note
-// none is running, and one with no time left says that none can start.
-func (v handler) Note(fields []string) error {
-	wasGuarded := v.guard != nil
-	v.guard = nil
+func (v handler) Note(fields, checks []string) (err error) {
+	if fields == nil && checks == nil {
+		return nil
+	}
+	var note *wire.Note
 	if fields != nil {
-		left, cause, err := wire.ParseNote(fields)
-		if err != nil {
+		if note, err = wire.ParseNote(fields); err != nil {
 			return err
 		}
-		if left > 0 {
-			v.guard = &GuardError{Cause: cause, Left: left}
-		} else {
-			v.mayBeGuarded.Store(false)
-		}
 	}
-	guarded := v.guard != nil
-	if wasGuarded || guarded {
-		v.reportGuard(v.guard)
+	v.mu.Lock()
+	err = v.verify(checks, note)
+	v.mu.Unlock()
+	if note != nil {
+		v.Refresh()
 	}
-	if wasGuarded != guarded {
-		v.panel.MayLackKeys()
-	}
-	return nil
+	return err
 }
 
-func (v handler) Answer(requests []*Request, reports [][]string) {
+func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) {
+	now := v.settings.Now()
 	byBatch(requests, func(run []*Request, offset int) {
 		b, reports := run[0].batch, reports[min(offset, len(reports)):min(offset+len(run), len(reports))]
 		v.lastHeard = b.sent
-		if v.guard == nil && b.is(run) && !slices.ContainsFunc(reports, func(fields []string) bool { return fields != nil }) {
+		v.mu.Lock()
+		doubt := v.doubt(b.sent, now, b.locks)
+		v.mu.Unlock()
+		if doubt == nil && b.is(run) && !slices.ContainsFunc(reports, func(fields []string) bool { return fields != nil }) {
 			b.hear(v.Index, allPlain, nil)
 			return
 		}
 		b.hear(v.Index, mixed, func() {
 			for i, r := range run {
-				var fields []string
-				if i < len(reports) {
-					fields = reports[i]
+				answer := Answer{Doubt: doubt, Repeated: repeated}
+				if i < len(reports) && reports[i] != nil {
+					answer.parse(reports[i])
 				}
-				r.Listener.Answer(claim.Only(v.Index), parseAnswer(fields, v.guard))
+				r.Listener.Answer(claim.Only(v.Index), answer)
 			}
 		})
 	})
@@ -227,61 +234,74 @@ func (v handler) Fail(r *Request, err error) {
 	r.batch.hear(v.Index, failure, func() { r.Listener.Answer(claim.Only(v.Index), Answer{Err: err}) })
 }
 
-// Message passes on what the node published. A grant made under another record
-// is another database's, or is older than a loss of data: it only wakes.
+// Message counts no grant that was made under another record: it is another
+// database's, or is older than a loss of data.
 func (v handler) Message(payload string) {
 	message, ours := wire.ParseMessage(payload)
 	if !ours {
 		return
 	}
+	trustedSince := claim.Never
 	v.mu.Lock()
-	if message.News == wire.NewsGrant && message.RecordID != v.recordID {
-		message.News = wire.NewsWake
+	if v.hasVote && message.RecordID == v.record.ID {
+		trustedSince = v.trustedSince(v.settings.Now())
 	}
 	v.mu.Unlock()
-	v.panel.Message(v.Voter, message)
+	v.panel.Message(v.Voter, message, trustedSince)
 }
 
 // Down, with nil, renews every lease if the node may lack keys.
 func (v handler) Down(err error) {
 	if err != nil {
+		v.mu.Lock()
+		defer v.mu.Unlock()
 		v.report(Down, err)
 		return
 	}
-	v.reportGuard(v.guard)
-	if v.mayLackKeys {
+	if v.reportAnswering(); v.mayLackKeys {
 		v.mayLackKeys = false
 		v.panel.MayLackKeys()
 	}
 }
 
-// reportGuard reports a node that answers, and returns whether that changed its state.
-func (v *Voter) reportGuard(guard *GuardError) bool {
-	if guard == nil {
-		return v.report(Voting, nil)
+// Refresh notices that a guard has begun or ended. Leases are then renewed, to
+// write their keys back or to take the node again.
+func (v *Voter) Refresh() {
+	v.mu.Lock()
+	changed := (v.state == Voting || v.state == Guarded) && v.reportGuard()
+	v.mu.Unlock()
+	if changed {
+		v.panel.MayLackKeys()
 	}
-	return v.report(Guarded, guard)
 }
 
-// report tells of a change of state, and returns whether it was one.
-func (v *Voter) report(state State, cause error) bool {
+// reportAnswering reports a node that answers, and returns whether that changed its state.
+func (v *Voter) reportAnswering() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	old := v.state
-	if guard, guarded := errors.AsType[*GuardError](cause); guarded && old != closed && v.recheck == nil {
-		v.recheck = time.AfterFunc(guard.Left+2*time.Millisecond, v.probe)
+	return v.reportGuard()
+}
+
+// reportGuard needs v.mu.
+func (v *Voter) reportGuard() bool {
+	end, cause := v.guardEnd(v.panel.Knowledge())
+	now := v.settings.Now().Mono
+	if end <= now || v.state == closed {
+		return v.report(Voting, nil)
 	}
+	v.guardTimer.Reset(end - now)
+	return v.report(Guarded, &GuardError{Cause: cause, Left: end - now})
+}
+
+// report tells of a change of state, and returns whether it was one. It needs v.mu.
+func (v *Voter) report(state State, cause error) bool {
+	old := v.state
 	if old == state || old == closed {
 		return false
 	}
-	v.state = state
+	if v.state = state; old == Unheard {
+		close(v.heard)
+	}
 	v.panel.Changed(v, old, state, cause)
 	return true
-}
-
-func (v *Voter) probe() {
-	v.mu.Lock()
-	v.recheck = nil
-	v.mu.Unlock()
-	v.panel.Probe(v)
 }

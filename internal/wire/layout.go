@@ -4,6 +4,7 @@
 package wire
 
 import (
+	"fmt"
 	"hash/crc32"
 	"strconv"
 	"time"
@@ -31,6 +32,7 @@ const (
 	slotDigits    = 5
 	lengthDigits  = 4 // Of an election's value.
 	timeDigits    = 13
+	spanDigits    = 11 // A year, and a little more, in ms.
 	bucketDigits  = 3
 	bucketCount   = 4096 // Bounds the fence marks on a node.
 )
@@ -48,9 +50,9 @@ const (
 // bucketOf is the field that holds a name's fence mark.
 func bucketOf(name string) uint64 { return uint64(crc32.ChecksumIEEE([]byte(name)) % bucketCount) }
 
-// Names returns the numbers that the scripts write as LAYOUT.NAME. Positions
+// Names returns the values that the scripts write as LAYOUT.NAME. Positions
 // count from 1, as Lua's do, and a field runs from NAME to NAME_END.
-func Names() map[string]int {
+func Names() map[string]string {
 	names := map[string]int{
 		"MARKER_LEN":    len(tag) + 1,
 		"TICKET_LEN":    ticketLen,
@@ -58,6 +60,7 @@ func Names() map[string]int {
 		"SLOT_DIGITS":   slotDigits,
 		"TIME_DIGITS":   timeDigits,
 		"BUCKET_DIGITS": bucketDigits,
+		"BUCKET_COUNT":  bucketCount,
 		"PLAN_ENTRY":    planEntry,
 		"BRIEF":         int(formBrief),
 		"FULL":          int(formFull),
@@ -77,14 +80,32 @@ func Names() map[string]int {
 	names["MEMBER_REST"] = names["MEMBER_EXPIRY_END"] + 2
 	field("INDEX_EXPIRY", member, timeDigits)
 	field("INDEX_OWNER", member+timeDigits+1, ownerLen)
+	// In a date, and in the hold record that it begins.
+	field("DATE_NODE", 0, timeDigits)
+	field("DATE_WALL", timeDigits, timeDigits)
+	field("DATE_LENGTH", 2*timeDigits, spanDigits)
+	names["RECORD_WHO"] = names["DATE_LENGTH_END"] + 1
 	// In an entry of the plan.
 	field("PLAN_BUCKET", planBucket, bucketDigits)
 	field("PLAN_FENCE", planBucket+bucketDigits, fenceDigits)
 	for verb, name := range verbNames {
 		names[name] = int(verb)
 	}
-	return names
+	texts := map[string]string{"DATE_FORMAT": fmt.Sprintf("'%%0%[1]d.0f%%0%[1]d.0f%%0%[2]d.0f'", timeDigits, spanDigits)}
+	for name, number := range names {
+		texts[name] = strconv.Itoa(number)
+	}
+	return texts
 }
+
+// LastWall is the latest wall clock that a client may have, in the year 2200.
+// Dates and fences have room for a few decades more.
+const LastWall = 230 * 365 * 24 * time.Hour
+
+// SideKeys returns the beginning of every side key, which is also the field of a name's hold record.
+func SideKeys(prefix string) string { return prefix + sideInfix }
+
+func wallMillis(wall time.Duration) int64 { return min(max(wall, 0), LastWall).Milliseconds() }
 
 // Milliseconds rounds up, for a key's life.
 func Milliseconds(d time.Duration) int64 { return int64((d + time.Millisecond - 1) / time.Millisecond) }

@@ -26,16 +26,22 @@ const (
 	Hold      Verb = 'h' // Release when Life has passed.
 	Resume    Verb = 'u' // Swap the detached value in Subject for Value.
 	Restore   Verb = 'U' // Swap it back.
+	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life.
 	Inspect   Verb = 'i'
 	Revoke    Verb = 'v' // Revoke the owners in Subject, which spaces divide.
 	Probe     Verb = 'p'
 	Bootstrap Verb = 'b' // Subject is empty to look, and the node's identity to act.
+	CheckIn   Verb = 'k' // Subject is from List.Entry; see lua/checkin.lua for these four.
+	Sweep     Verb = 'e'
+	Propose   Verb = 'o'
+	Vouch     Verb = 'O'
 )
 
 var verbNames = map[Verb]string{
 	Try: "TRY", Wait: "WAIT", Take: "TAKE", QueueWait: "QUEUE_WAIT", QueueTake: "QUEUE_TAKE",
 	Confirm: "CONFIRM", Spread: "SPREAD", Release: "RELEASE", GiveBack: "GIVE_BACK", Hold: "HOLD",
 	Resume: "RESUME", Restore: "RESTORE", Inspect: "INSPECT", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP",
+	Spend: "SPEND", CheckIn: "CHECK_IN", Sweep: "SWEEP", Propose: "PROPOSE", Vouch: "VOUCH",
 }
 
 // NoLock are the Names of an operation on the node as a whole.
@@ -81,6 +87,7 @@ func (op *Op) form(usualLife time.Duration) byte {
 type Encoder struct {
 	Script string // The digest of the batch script.
 	Prefix string
+	Guard  time.Duration
 
 	ops     []*Op
 	scratch []byte
@@ -91,14 +98,14 @@ type Encoder struct {
 func (e *Encoder) Add(op *Op) { e.ops, e.size = append(e.ops, op), e.size+op.Size() }
 
 // Encode is Append to a new buffer.
-func (e *Encoder) Encode() []byte {
-	const perCall = 128
-	return e.Append(make([]byte, 0, perCall+e.size))
+func (e *Encoder) Encode(wall time.Duration) []byte {
+	const perCall = 256
+	return e.Append(make([]byte, 0, perCall+e.size), wall)
 }
 
 // Append ends the batch, and appends the part of its call that is the same for
-// all nodes. AppendNode must follow.
-func (e *Encoder) Append(b []byte) []byte {
+// all nodes. Wall is the client's clock. AppendNode must follow.
+func (e *Encoder) Append(b []byte, wall time.Duration) []byte {
 	ops := e.ops
 	defer clear(ops)
 	e.ops, e.size = ops[:0], 0
@@ -114,7 +121,7 @@ func (e *Encoder) Append(b []byte) []byte {
 		args += int(op.form(usualLife) - '0')
 	}
 	keys := 1 + 2*names
-	b = appendHeader(b, '*', len([]string{"EVALSHA", "digest", "count", "plan", "life"})+keys+args+nodeArgs)
+	b = appendHeader(b, '*', len([]string{"EVALSHA", "digest", "count", "plan", "life", "wall", "guard"})+keys+args+nodeArgs)
 	b = appendNumber(appendText(appendText(b, "EVALSHA"), e.Script), int64(keys))
 	b = appendText(b, StateKey(e.Prefix))
 	for _, infix := range []string{"", sideInfix} {
@@ -130,6 +137,7 @@ func (e *Encoder) Append(b []byte) []byte {
 		b = appendDecimal(appendHex(b, bucketOf(op.Names[0]), bucketDigits), cmp.Or(op.HandOn, op.Value.Fence), fenceDigits)
 	}
 	b = appendNumber(append(b, lineEnd...), Milliseconds(usualLife))
+	b = appendNumber(appendNumber(b, wallMillis(wall)), Milliseconds(e.Guard))
 	for _, op := range ops {
 		b = e.appendArgs(b, op, op.form(usualLife))
 	}
@@ -155,9 +163,24 @@ func (e *Encoder) appendArgs(b []byte, op *Op, form byte) []byte {
 // nodeArgs is how many arguments AppendNode writes.
 const nodeArgs = 2
 
-// AppendNode ends a call, for a node with that record. The guard is 0 if none can be running.
-func AppendNode(b []byte, record string, guard time.Duration) []byte {
-	return appendNumber(appendText(b, record), Milliseconds(guard))
+// Mode is how the script must take a node.
+type Mode string
+
+// The modes.
+const (
+	ModeVoting   Mode = "voting"
+	ModeGuarded  Mode = "guarded"  // It grants nothing.
+	ModeBelieved Mode = "believed" // A missing key is free, whatever its hold record says.
+)
+
+// AppendNode ends a call, for a node with that record.
+func AppendNode(b []byte, record string, mode Mode) []byte {
+	return appendText(appendText(b, record), string(mode))
+}
+
+// AppendInfo appends a call of INFO for one section.
+func AppendInfo(b []byte, section string) []byte {
+	return appendText(appendText(appendHeader(b, '*', 2), "INFO"), section)
 }
 
 const lineEnd = "\r\n"

@@ -14,12 +14,13 @@ type Word string
 
 // The words.
 const (
-	Granted Word = "granted" // The stored value may differ from the one sent.
-	Held    Word = "held"    // A holder or a waiter is in the way.
-	Gone    Word = "gone"    // The node does not have the owner's key.
-	Revoked Word = "revoked"
-	Guarded Word = "guarded"
-	Failed  Word = "error"
+	Granted   Word = "granted" // The stored value may differ from the one sent.
+	Held      Word = "held"    // A holder or a waiter is in the way.
+	Gone      Word = "gone"    // The node does not have the owner's key.
+	Revoked   Word = "revoked"
+	Reclaimed Word = "reclaimed" // A yes that may only extend a live deadline.
+	Guarded   Word = "guarded"
+	Failed    Word = "error"
 
 	Free    Word = "free" // These three answer Inspect.
 	Ours    Word = "ours"
@@ -28,6 +29,7 @@ const (
 	New     Word = "new"     // These three answer Bootstrap.
 	Used    Word = "used"
 	Changed Word = "changed"
+	Lists   Word = "lists" // It answers CheckIn.
 )
 
 // SameSlot stands for the slot that was asked for.
@@ -49,6 +51,11 @@ type Reply struct {
 	Life    time.Duration
 	Waiters int
 	Holders []Holder
+	Lost    time.Duration // How much longer a holder may count on a key that is missing.
+
+	// Lists.
+	Clock  time.Duration // The node's, from 1970.
+	Others []ListInUse
 
 	// Failed.
 	Error string
@@ -72,20 +79,26 @@ func ParseReply(fields []string) (*Reply, error) {
 		}
 	case w == Held && len(rest) == 3:
 		r.Life, r.Ticket, r.Identity = n.millis(rest[0]), rest[1], rest[2]
-	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 2 && len(rest)%2 == 0:
-		r.Life, r.Waiters = n.millis(rest[0]), int(n.read(rest[1]))
-		for pair := range slices.Chunk(rest[2:], 2) {
+	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 3 && len(rest)%2 == 1:
+		r.Life, r.Waiters, r.Lost = n.millis(rest[0]), int(n.read(rest[1])), n.millis(rest[2])
+		for pair := range slices.Chunk(rest[3:], 2) {
 			value, err := ParseValue(pair[1])
 			if err != nil {
 				return nil, err
 			}
 			r.Holders = append(r.Holders, Holder{value, n.millis(pair[0])})
 		}
+	case w == Lists && len(rest) >= 2 && len(rest)%2 == 0:
+		r.Clock = time.Duration(n.read(rest[0])) * time.Millisecond
+		for pair := range slices.Chunk(rest[2:], 2) {
+			older := len(r.Others) < int(n.read(rest[1]))
+			r.Others = append(r.Others, ListInUse{parseList(pair[1], &n), n.millis(pair[0]), older})
+		}
 	case w == New && len(rest) == 1:
 		r.Identity = rest[0]
 	case w == Failed && len(rest) == 1:
 		r.Error = rest[0]
-	case w == Gone, w == Revoked, w == Guarded, w == Remains, w == Used, w == Changed:
+	case w == Gone, w == Revoked, w == Guarded, w == Reclaimed, w == Remains, w == Used, w == Changed:
 	default:
 		n.bad = true
 	}
@@ -135,34 +148,4 @@ func ParseMessage(payload string) (Message, bool) {
 		m.RecordID, m.Proposal, m.Floor, m.Fence = fields[2], n.read(fields[3]), n.read(fields[4]), n.read(fields[5])
 	}
 	return m, !n.bad
-}
-
-// Record is a node's record, as lua/vet.lua gives it.
-type Record struct {
-	Text  string
-	ID    string // Random, and kept for as long as the node's data.
-	Cause string // Why the node may last have forgotten a grant.
-	Age   time.Duration
-}
-
-// ParseRecord reads the reply of lua/vet.lua.
-func ParseRecord(reply []string) (Record, error) {
-	const recordFields = 7
-	if len(reply) == 2 {
-		var n numbers
-		fields, age := strings.Fields(reply[0]), n.millis(reply[1])
-		if len(fields) == recordFields && !n.bad {
-			return Record{Text: reply[0], ID: fields[recordFields-1], Cause: fields[2], Age: age}, nil
-		}
-	}
-	return Record{}, Nonsense(reply)
-}
-
-// ParseNote reads a batch's note: what is left of the guard, and its cause.
-func ParseNote(fields []string) (left time.Duration, cause string, err error) {
-	var n numbers
-	if left = n.millis(fields[0]); n.bad || len(fields) != 2 {
-		return 0, "", Nonsense(fields)
-	}
-	return left, fields[1], nil
 }

@@ -43,9 +43,24 @@ func (o Owner) Ticket() string { return o.String()[:ticketLen] }
 
 // NextAttempt returns the owner of the lock call's next attempt.
 func (o Owner) NextAttempt() Owner {
-	o.Attempt = (o.Attempt + 1) % (1 << (4 * attemptDigits))
+	o.Attempt = o.Attempt&^attemptMask | (o.Attempt+1)&attemptMask
 	return o
 }
+
+// The top digit of an attempt's number is its era. A client starts a new one when
+// its clock is set back, as its arrivals then repeat.
+const (
+	eraShift    = 4 * (attemptDigits - 1)
+	attemptMask = 1<<eraShift - 1
+)
+
+// NewOwner returns the owner before a lock call's first attempt.
+func NewOwner(arrival uint64, client string, era uint32) Owner {
+	return Owner{arrival, client, era % 16 << eraShift}
+}
+
+// Call is the same for the attempts of one lock call, and differs for any other of its client.
+func (o Owner) Call() uint64 { return o.Arrival<<4 | uint64(o.Attempt>>eraShift) }
 
 func parseOwner(text string, n *numbers) Owner {
 	if len(text) != ownerLen {

@@ -1,0 +1,264 @@
+package panel
+
+// Checking in. While a client locks, and for a guard afterwards, it confirms each
+// node's address and writes its list there twice in every voter.Interval. A client
+// that only reads does so when it needs to, and writes no list.
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// leastGrace is how long a check-in waits for the last nodes once a majority has
+// answered, at least. One of them may be the only one that knows of another list.
+const leastGrace = 200 * time.Millisecond
+
+type checker struct {
+	*Panel
+	timeout  time.Duration
+	kick     chan struct{}
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	dialling []atomic.Bool // By voter.
+	failed   atomic.Bool   // The latest check-in reached no majority.
+	late     claim.NodeSet // The nodes that missed the latest check-in, and are not waited for again.
+	proposed string        // The servers that it last tried to vouch for.
+}
+
+func (c *checker) run(ctx context.Context) {
+	guard := c.settings.Guard
+	interval := voter.Interval(guard)
+	timer := time.NewTimer(claim.Never)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.kick:
+		case <-timer.C:
+		}
+		began := c.settings.Now()
+		use := c.sender.useSince(began.Add(-max(guard, interval)))
+		if use == idle {
+			continue
+		}
+		if use == locking {
+			timer.Reset(interval / 2)
+		}
+		c.failed.Store(!c.checkIn(ctx, use, began))
+	}
+}
+
+// nodeIsBack has new work wait for another check-in, if the last one failed.
+func (c *checker) nodeIsBack() {
+	if c.failed.Swap(false) {
+		c.sender.uncheck()
+	}
+	nudge(c.kick)
+}
+
+// checkIn reports whether a majority answered.
+//
+// New work that was waiting follows it on the wire, and so costs no round trip. But
+// its answers must be judged by what all the nodes know, so each node's answers are
+// held up behind that of the check-in until the others are in.
+func (c *checker) checkIn(ctx context.Context, use use, began claim.Instant) (reached bool) {
+	awaited := c.All() &^ c.late
+	if use != locking {
+		awaited = 0 // A wrong list misleads a read, but corrupts nothing.
+	}
+	confirmations := make(chan outcome, len(c.Voters))
+	for _, v := range c.Voters {
+		c.running.Go(func() { c.confirm(ctx, v, confirmations) })
+	}
+	wait := patience{checker: c, began: time.Now()}
+	confirmed := wait.gather(ctx, awaited, confirmations)
+	select {
+	case <-c.kick: // What it was for is in the list by now.
+	default:
+	}
+
+	c.vouch(ctx)
+
+	errand, interval := c.newCheckIn(c.All(), use == locking), voter.Interval(c.settings.Guard)
+	errand.leaving = func(now claim.Instant) {
+		c.sender.checked(use, now.Add(max(began.Add(interval*3/4).Left(now), interval/8)))
+	}
+	if !c.sender.isChecked(use, began) {
+		allIn, release := context.WithTimeout(ctx, c.timeout/2)
+		defer release()
+		errand.holdUp = allIn.Done()
+	}
+	c.Submit(&errand.Request)
+	answered := wait.gather(ctx, awaited&confirmed, errand.outcomes)
+	if use == locking {
+		c.late = c.All() &^ answered
+	}
+	if answered.Count() < claim.Majority(len(c.Voters)) {
+		return false
+	}
+	c.mu.Lock()
+	c.surveyed = began.Mono
+	c.updateView()
+	c.mu.Unlock()
+	return true
+}
+
+// outcome is whether a node did its part.
+type outcome struct {
+	node int
+	ok   bool
+}
+
+// confirm dials v's address anew if that is due. It reports as soon as the address
+// is confirmed for a while yet, so that a client in steady use waits for no dial.
+func (c *checker) confirm(ctx context.Context, v *voter.Voter, outcomes chan<- outcome) {
+	if c.dialling[v.Index].Swap(true) {
+		outcomes <- outcome{v.Index, false}
+		return
+	}
+	interval := voter.Interval(c.settings.Guard)
+	left, err := v.Confirmed(ctx)
+	early := err == nil && left > interval/4
+	if early {
+		defer c.dialling[v.Index].Store(false)
+		outcomes <- outcome{v.Index, true}
+	}
+	if err == nil && left < interval*3/4 {
+		err = v.Confirm(ctx)
+	}
+	if !early {
+		c.dialling[v.Index].Store(false)
+		outcomes <- outcome{v.Index, err == nil}
+	}
+}
+
+// patience is how long one check-in waits for the last nodes, over all its steps.
+type patience struct {
+	*checker
+	began time.Time
+}
+
+// gather returns the nodes that did their part, once those awaited all have an
+// outcome, or a majority has done it and the grace is over.
+func (p patience) gather(ctx context.Context, awaited claim.NodeSet, outcomes <-chan outcome) (ok claim.NodeSet) {
+	quorum := claim.Majority(len(p.Voters))
+	var grace <-chan time.Time
+	for pending := p.All(); pending&awaited != 0 || ok.Count() < quorum && (ok|pending).Count() >= quorum; {
+		select {
+		case o := <-outcomes:
+			if pending &^= claim.Only(o.node); o.ok {
+				ok |= claim.Only(o.node)
+			}
+		case <-grace:
+			return ok
+		case <-ctx.Done():
+			return 0
+		}
+		if decided := ok.Count() >= quorum || (ok|pending).Count() < quorum; decided && grace == nil {
+			grace = time.After(min(max(leastGrace, time.Since(p.began)), p.timeout/4))
+		}
+	}
+	return ok
+}
+
+// newCheckIn writes our list on those nodes, or only looks.
+func (p *Panel) newCheckIn(to claim.NodeSet, writes bool) *errand {
+	op := wire.Op{Verb: wire.CheckIn, Subject: p.list().Entry()}
+	if guard := p.settings.Guard; writes {
+		op.Life = guard + voter.Interval(guard)
+	}
+	return newErrand(op, to, func(node int, sent claim.Instant, answer voter.Answer) bool {
+		err := answer.Err
+		if answer.Says(wire.Lists) {
+			p.learn(node, sent, answer.Reply)
+		} else if err == nil {
+			err = wire.Nonsense(nil)
+		}
+		if writes {
+			p.Voters[node].Listed(sent, err)
+		}
+		return err == nil
+	})
+}
+
+// Look brings the View and v's ClockOffset up to date with what v's node knows.
+func (p *Panel) Look(ctx context.Context, v *voter.Voter) {
+	errand := p.newCheckIn(claim.Only(v.Index), false)
+	p.Submit(&errand.Request)
+	select {
+	case <-errand.outcomes:
+	case <-ctx.Done():
+	}
+}
+
+// vouch ends the trial of servers that are all unused, as on first use: none of them
+// can then have taken the place of a node in use. It takes two steps, so that no
+// node is vouched for unless all have agreed to the same servers.
+func (c *checker) vouch(ctx context.Context) {
+	all := true
+	var servers []string
+	for i, member := range c.list().Members {
+		unused, vouched := c.Voters[i].Unused()
+		if !unused {
+			return
+		}
+		all, servers = all && vouched, append(servers, member.Server)
+	}
+	slices.Sort(servers)
+	subject, guard := strings.Join(servers, " "), c.settings.Guard
+	if all || subject == c.proposed {
+		return
+	}
+	c.proposed = subject
+	for _, verb := range []wire.Verb{wire.Propose, wire.Vouch} {
+		op := wire.Op{Verb: verb, Subject: subject, Life: guard + voter.Interval(guard)}
+		errand := newErrand(op, c.All(), func(_ int, _ claim.Instant, a voter.Answer) bool { return a.Err == nil && a.Reply == nil })
+		c.Submit(&errand.Request)
+		if (patience{c, time.Now()}).gather(ctx, c.All(), errand.outcomes) != c.All() {
+			return
+		}
+	}
+}
+
+// errand is a request of the panel's own.
+type errand struct {
+	Request
+	sent     claim.Instant
+	judge    func(node int, sent claim.Instant, answer voter.Answer) (ok bool) // May be nil.
+	outcomes chan outcome
+	leaving  func(now claim.Instant) // May be nil.
+	holdUp   <-chan struct{}         // If set, a node that answers is read no further until it is closed.
+}
+
+func newErrand(op wire.Op, to claim.NodeSet, judge func(int, claim.Instant, voter.Answer) bool) *errand {
+	e := &errand{judge: judge, outcomes: make(chan outcome, to.Count())}
+	op.Names = wire.NoLock
+	e.Op, e.To, e.Heavy, e.Source, e.Listener = op, to, true, e, e
+	e.Urgency = Renewal // With no deadline it goes first, as every vote depends on it.
+	return e
+}
+
+func (e *errand) Prepare(now claim.Instant) bool {
+	if e.sent = now; e.leaving != nil {
+		e.leaving(now)
+	}
+	return true
+}
+
+func (e *errand) Answer(nodes claim.NodeSet, answer voter.Answer) {
+	for node := range nodes.All() {
+		e.outcomes <- outcome{node, e.judge != nil && e.judge(node, e.sent, answer)}
+	}
+	if e.holdUp != nil && answer.Err == nil {
+		<-e.holdUp
+	}
+}

@@ -1,0 +1,197 @@
+package panel
+
+// The other node lists in use. Two lists can each grant a lock unless their
+// majorities share a node, so a client whose list came later counts only those of
+// its majorities that meet every majority of the earlier one. The earlier one is
+// not held back, or a mistyped list could stop a whole service.
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/voter"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// keptServers bounds how many of an address's servers are remembered.
+const keptServers = 8
+
+// View is what the client knows of the nodes as a whole. It never changes.
+type View struct {
+	voter.Knowledge
+	Rule   claim.Rule
+	Others []OtherList
+	Lifted []voter.Lifted // Of the nodes whose guard was lately lifted.
+
+	addrs []string
+}
+
+// OtherList is a list in use that differs from ours in its nodes or its guard.
+type OtherList struct {
+	Addrs []string
+	Guard time.Duration
+	// Conflicts reports that one of its majorities misses one of ours.
+	Conflicts bool
+
+	need  claim.Need
+	binds bool // It has other nodes, and came first.
+}
+
+// View returns the latest.
+func (p *Panel) View() *View { return p.view.Load() }
+
+// Objection returns the error for nodes that do not meet every majority of an earlier list, or nil.
+func (v *View) Objection(agreeing, proven claim.NodeSet) error {
+	for _, other := range v.Others {
+		if other.binds && other.need.Lacks(agreeing, proven) > 0 {
+			return fmt.Errorf("this client has the nodes %s, and others have %.*q: too few that both share agree, so give every client the same nodes",
+				strings.Join(v.addrs, ","), 2048, strings.Join(other.Addrs, ","))
+		}
+	}
+	return nil
+}
+
+// seat is what is known of one voter's address. It is guarded by Panel.mu.
+type seat struct {
+	identity voter.Identity
+	servers  []string // Those seen there, latest last.
+	record   string
+	lifted   *voter.Lifted
+
+	lists       map[string]listing // What its node has said are in use.
+	answeredAt  time.Duration      // When the latest check-in that it answered was sent.
+	clockOffset time.Duration
+}
+
+type listing struct {
+	wire.ListInUse
+	until   time.Duration // When it would lapse.
+	current bool          // The node's latest answer had it.
+}
+
+func (s *seat) meet(identity voter.Identity) {
+	s.servers = slices.DeleteFunc(s.servers, func(server string) bool { return server == identity.Server })
+	s.servers = append(s.servers[max(len(s.servers)+1-keptServers, 0):], identity.Server)
+	s.record, s.lifted = identity.Record, identity.Lifted
+}
+
+func (s *seat) server() string {
+	if len(s.servers) == 0 {
+		return ""
+	}
+	return s.servers[len(s.servers)-1]
+}
+
+func addrsOf(list wire.List) (addrs []string) {
+	for _, member := range list.Members {
+		addrs = append(addrs, member.Addr)
+	}
+	return addrs
+}
+
+// learn takes a node's answer to a check-in that was sent then.
+func (p *Panel) learn(node int, sent claim.Instant, reply *wire.Reply) {
+	now := p.settings.Now()
+	p.mu.Lock()
+	s := &p.seats[node]
+	// The node read its clock, in whole milliseconds, at some time between the two.
+	s.answeredAt, s.clockOffset = sent.Mono, 0
+	if reply.Clock < sent.Wall-2*time.Millisecond || reply.Clock > now.Wall+time.Millisecond {
+		s.clockOffset = reply.Clock - (sent.Wall + (now.Wall-sent.Wall)/2)
+	}
+	lists := make(map[string]listing, len(reply.Others))
+	for key, old := range s.lists {
+		old.current = false
+		lists[key] = old
+	}
+	for _, list := range reply.Others {
+		lists[fmt.Sprint(list.Guard, addrsOf(list.List), list.Older)] = listing{ListInUse: list, until: now.Mono + list.Left, current: true}
+	}
+	s.lists = lists
+	guard := p.View().Guard
+	p.updateView()
+	p.mu.Unlock()
+	if p.View().Guard != guard {
+		for _, v := range p.Voters {
+			v.Refresh()
+		}
+	}
+}
+
+// ClockOffset is a node's clock less ours, as of its latest check-in, or 0 if that could not tell them apart.
+func (p *Panel) ClockOffset(v *voter.Voter) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.seats[v.Index].clockOffset
+}
+
+// list is ours.
+func (p *Panel) list() wire.List {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	list := wire.List{Guard: p.settings.Guard}
+	for i, v := range p.Voters {
+		list.Members = append(list.Members, wire.Member{Addr: v.Addr, Server: p.seats[i].server()})
+	}
+	return list
+}
+
+// updateView needs p.mu. A list may have been refreshed since we read it, so it is
+// forgotten only when its node no longer has it, or has long been silent.
+func (p *Panel) updateView() {
+	now, guard := p.settings.Now().Mono, p.settings.Guard
+	view := &View{Knowledge: voter.Knowledge{Guard: guard, Surveyed: p.surveyed}, Rule: claim.Rule{Nodes: len(p.Voters)}}
+	others := map[string]OtherList{}
+	for i := range p.seats {
+		s := &p.seats[i]
+		view.addrs, view.Servers = append(view.addrs, p.Voters[i].Addr), append(view.Servers, s.servers...)
+		if s.lifted != nil && now-s.lifted.At < 2*guard {
+			view.Lifted = append(view.Lifted, *s.lifted)
+		}
+		silent := now-s.answeredAt > guard+voter.Interval(guard)
+		maps.DeleteFunc(s.lists, func(_ string, l listing) bool { return l.until <= now && (silent || !l.current) })
+		for _, l := range s.lists {
+			view.Guard = max(view.Guard, l.Guard)
+			other, differs := p.compare(l.ListInUse)
+			if other.binds && !slices.Contains(view.Rule.Needs, other.need) {
+				view.Rule.Needs = append(view.Rule.Needs, other.need)
+			}
+			if key := fmt.Sprint(other.Guard, other.Addrs); differs && !others[key].binds {
+				others[key] = other
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(others)) {
+		view.Others = append(view.Others, others[key])
+	}
+	p.view.Store(view)
+}
+
+// compare finds a list's members among our nodes, by their servers, since clients
+// differ in aliases and tunnels, or else by their addresses. It needs p.mu.
+func (p *Panel) compare(list wire.ListInUse) (other OtherList, differs bool) {
+	var common, known claim.NodeSet
+	for _, member := range list.Members {
+		byServer := slices.IndexFunc(p.seats, func(s seat) bool { return slices.Contains(s.servers, member.Server) })
+		byAddr := slices.IndexFunc(p.Voters, func(v *voter.Voter) bool { return v.Addr == member.Addr })
+		if i := cmp.Or(byServer+1, byAddr+1); i > 0 {
+			common |= claim.Only(i - 1)
+		}
+		if byServer >= 0 && p.seats[byServer].server() == member.Server {
+			known |= claim.Only(byServer)
+		}
+	}
+	ours, theirs := len(p.Voters), len(list.Members)
+	sameNodes := common.Count() == ours && ours == theirs
+	need := claim.Need{Nodes: common, Known: known, Count: theirs - claim.Majority(theirs) + 1}
+	other = OtherList{
+		Addrs: addrsOf(list.List), Guard: list.Guard, need: need, binds: list.Older && !sameNodes,
+		Conflicts: claim.Majority(ours)-(ours-common.Count()) < need.Count,
+	}
+	return other, !sameNodes || list.Guard != p.settings.Guard
+}

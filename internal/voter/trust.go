@@ -1,0 +1,202 @@
+package voter
+
+// How far a node's answers count. A node is trusted in full unless it may have
+// forgotten a grant (the guard), may have taken another server's place (the trial),
+// or has not lately been found at its address with our node list on it (the check-in).
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// Interval is how long a check-in lasts under that guard. A client can go on
+// using a server for that long after its address has moved, so guards and trials
+// that a move may have caused are longer by as much.
+func Interval(guard time.Duration) time.Duration { return max(guard/6, time.Second) }
+
+// Knowledge is what a client has learnt from all its nodes together.
+type Knowledge struct {
+	Guard   time.Duration // The longest in use.
+	Servers []string      // Every server that this client has lately been connected to.
+	// Surveyed is the monotonic time at which the latest check-in on a majority began, or -Never.
+	Surveyed time.Duration
+}
+
+// Doubt says why an answer does not count in full, and how far it does.
+type Doubt struct {
+	Cause  error // Perhaps a *GuardError or a *TrialError.
+	Weight claim.Weight
+	// Horizon, unless it is zero, is the latest moment from which a guard's validity may count.
+	Horizon claim.Instant
+	Outlast claim.Instant // See claim.Vote.
+}
+
+var errOverdue = errors.New("has not answered a check-in lately")
+
+// trust is guarded by Voter.mu. Plain durations are monotonic times.
+type trust struct {
+	record   wire.Record
+	forgotAt time.Duration
+	trialAt  time.Duration // Only if the record has a trial.
+	// movedAt is when another server was found at the address, with no restart to explain it.
+	movedAt claim.Instant
+	// evictedUntil is the end of a guard for an eviction among grants without hold records.
+	evictedUntil time.Duration
+
+	confirmed  claim.Instant // When the latest dial that found this server began.
+	confirmErr error
+	listed     claim.Instant // When the latest check-in that it answered was sent.
+	listErr    error
+}
+
+// guardEnd returns the end of the node's guard, and its cause. It needs v.mu.
+func (v *Voter) guardEnd(k *Knowledge) (end time.Duration, cause string) {
+	if v.settings.NoGuard {
+		return -claim.Never, ""
+	}
+	end, cause = v.forgotAt+k.Guard, v.record.Cause
+	if cause != wire.CauseRestart {
+		end += Interval(k.Guard)
+	}
+	if v.evictedUntil > end {
+		return v.evictedUntil, wire.CauseEviction
+	}
+	return end, cause
+}
+
+// trialEnd is long past for a node that is not on trial. Embedded nodes never
+// replace a server, so they have none. It needs v.mu.
+func (v *Voter) trialEnd(k *Knowledge) time.Duration {
+	vouched := len(v.record.VouchedFor) > 0 &&
+		!slices.ContainsFunc(k.Servers, func(server string) bool { return !slices.Contains(v.record.VouchedFor, server) })
+	if v.settings.NoGuard || v.record.TrialAge == wire.Unknown || v.facts.Server == "miniredis" || vouched {
+		return -claim.Never
+	}
+	return v.trialAt + k.Guard + Interval(k.Guard)
+}
+
+// doubt judges an answer that arrives now, to a request that was sent then. Only
+// one that locks needs our list to be on the node. It needs v.mu.
+func (v *Voter) doubt(sent, now claim.Instant, locks bool) *Doubt {
+	k, interval := v.panel.Knowledge(), Interval(v.settings.Guard)
+	checked, cause := now, error(nil)
+	if v.mayMove() {
+		checked, cause = v.confirmed, v.confirmErr
+	}
+	if locks {
+		checked, cause = claim.Earlier(checked, v.listed), cmp.Or(v.listErr, cause)
+	}
+	var d Doubt
+	if trialEnd := v.trialEnd(k); trialEnd > sent.Mono {
+		d.Cause, d.Weight = &TrialError{Left: max(trialEnd-now.Mono, 1)}, claim.OnTrial
+	}
+	// A longer guard than we know of may have come into use before the node forgot.
+	unsurveyed := locks && !v.settings.NoGuard && k.Surveyed != -claim.Never && v.forgotAt > k.Surveyed
+	if horizon := checked.Add(interval); !horizon.After(now) || unsurveyed {
+		d.Cause, d.Weight, d.Horizon = errOverdue, claim.OnlyExtends, horizon
+		if cause != nil {
+			d.Cause = fmt.Errorf("%w: %w", errOverdue, cause)
+		}
+	}
+	if end, cause := v.guardEnd(k); end > sent.Mono {
+		d.Cause, d.Weight = &GuardError{Cause: cause, Left: max(end-now.Mono, 1)}, claim.OnlyExtends
+	}
+	if d.Cause == nil {
+		return nil
+	}
+	// Rivals that stay on the old server can be granted there for an interval. Only a
+	// key that is sure to keep them out until then may be carried over to the new one.
+	if v.movedAt != (claim.Instant{}) {
+		d.Outlast = v.movedAt.Add(Interval(k.Guard))
+	}
+	doubt := d
+	return &doubt
+}
+
+// mayMove reports whether another server could be told from this one, and would matter. It needs v.mu.
+func (v *Voter) mayMove() bool { return v.facts.RunID != "" && !v.settings.NoGuard }
+
+// trustedSince is the monotonic time from which the node has counted in full, or
+// Never if it does not now. It needs v.mu.
+func (v *Voter) trustedSince(now claim.Instant) time.Duration {
+	if v.doubt(now, now, true) != nil {
+		return claim.Never
+	}
+	k := v.panel.Knowledge()
+	end, _ := v.guardEnd(k)
+	return max(end, v.trialEnd(k))
+}
+
+// Unused reports whether the node is on trial though it was never guarded, as on
+// the first use of a running server, and whether it has been vouched for.
+func (v *Voter) Unused() (unused, vouched bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	vouched = len(v.record.VouchedFor) > 0
+	return v.state == Voting && v.record.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
+}
+
+// Listed takes the outcome of a check-in that wrote our list, and was sent then.
+func (v *Voter) Listed(sent claim.Instant, err error) {
+	v.update(func() {
+		if v.listErr = err; err == nil {
+			v.listed = sent
+		}
+	})
+}
+
+// update changes what is known of the node. If it has thereby come to count
+// again, the leases that could not use it meanwhile are renewed.
+func (v *Voter) update(change func()) {
+	now := v.settings.Now()
+	v.mu.Lock()
+	first := v.listed == claim.Instant{} && v.listErr == nil // No lease has asked it yet.
+	doubted := !first && v.doubt(now, now, true) != nil
+	change()
+	regained := doubted && v.doubt(now, now, true) == nil
+	v.mu.Unlock()
+	if regained {
+		v.panel.MayLackKeys()
+	}
+}
+
+// GuardError is the refusal of a node that may have forgotten a grant.
+type GuardError struct {
+	Cause string // As the record has it.
+	Left  time.Duration
+}
+
+func (e *GuardError) Error() string {
+	remedy := "wait"
+	switch e.Cause {
+	case wire.CauseRestart:
+		remedy = "wait; throwaway nodes can use NoRestartGuard"
+	case wire.CauseEviction:
+		remedy = "wait, and set maxmemory-policy noeviction or give it more memory"
+	}
+	return fmt.Sprintf("%s: %s", e.Summary(), remedy)
+}
+
+// Summary is the error without the remedy.
+func (e *GuardError) Summary() string {
+	cause := e.Cause
+	if cause == wire.CauseLoss {
+		cause = "loss of data"
+	}
+	return fmt.Sprintf("restart guard after its %s, %v left", cause, wholeSeconds(e.Left))
+}
+
+// TrialError says that a node's yes counts only if every other node says yes too.
+type TrialError struct{ Left time.Duration }
+
+func (e *TrialError) Error() string {
+	return fmt.Sprintf("is new at its address, so for %v it counts only when every node agrees: wait", wholeSeconds(e.Left))
+}
+
+func wholeSeconds(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }
