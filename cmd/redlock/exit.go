@@ -96,6 +96,5 @@ func reword(err error) string {
 		"NoRestartGuard", "--no-restart-guard",
 		"belong in the Config", "have flags",
 		"ForceUnlock", "`redlock unlock --force`",
-		" (Bootstrap)", "",
 	).Replace(text)
 }

@@ -80,6 +80,13 @@ func realRig(t *testing.T, nodes int) *rig {
 	return bareRig(t).withNodes(nodes, cluster.Options{Real: true})
 }
 
+// usedRig has real servers that vote at once.
+func usedRig(t *testing.T, nodes int) *rig {
+	r := realRig(t, nodes)
+	r.run(0, "init", "--assume-new")
+	return r
+}
+
 func needServer(t *testing.T) {
 	if _, err := cluster.ServerBinary(); err != nil && os.Getenv("CI") == "" {
 		t.Skip(err)
@@ -101,8 +108,11 @@ func (r *rig) with(env ...string) *rig {
 	return &other
 }
 
-func (r *rig) client() *redlock.Client {
-	client, err := redlock.New(redlock.Config{Nodes: r.Addrs(), NodeTimeout: patience, Logger: slog.New(slog.DiscardHandler)})
+func (r *rig) client() *redlock.Client { return r.connect(redlock.Config{Nodes: r.Addrs()}) }
+
+func (r *rig) connect(config redlock.Config) *redlock.Client {
+	config.NodeTimeout, config.Logger = patience, slog.New(slog.DiscardHandler)
+	client, err := redlock.New(config)
 	must(r.t, err)
 	r.t.Cleanup(func() { client.Close() })
 	return client
@@ -120,6 +130,21 @@ func (r *rig) hold(name string, options ...redlock.Option) *redlock.Lease {
 	lease, err := r.client().Mutex(name, options...).Lock(r.context())
 	must(r.t, err)
 	return lease
+}
+
+// holdSilently leaves "x" taken on every node, by a holder that no longer renews it.
+func (r *rig) holdSilently() {
+	r.t.Helper()
+	client := r.client()
+	_, err := client.Mutex("x").Lock(r.context())
+	must(r.t, err)
+	for i := range r.Len() {
+		eventually(r.t, "every node has the key", func() bool {
+			reply, _ := r.Node(i).Do("GET", "x")
+			return reply != nil
+		})
+	}
+	must(r.t, client.Close())
 }
 
 // awaitWaiter waits until somebody is in line for "x".

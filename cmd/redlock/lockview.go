@@ -12,10 +12,19 @@ import (
 	"github.com/redlock/redlock"
 )
 
+type lockState string
+
+const (
+	stateHeld    lockState = "held"
+	stateFree    lockState = "free"
+	stateForeign lockState = "foreign"
+	stateUnknown lockState = "unknown"
+)
+
 type lockView struct {
 	Name       string       `json:"name"`
 	NameBase64 []byte       `json:"name_base64,omitempty"` // For a name that JSON cannot carry.
-	State      string       `json:"state"`
+	State      lockState    `json:"state"`
 	Held       bool         `json:"held"`
 	Holders    []holderView `json:"holders"`
 	Waiters    int          `json:"waiters"`
@@ -35,7 +44,7 @@ type holderView struct {
 
 type nodeView struct {
 	Addr     string       `json:"addr"`
-	State    string       `json:"state"`
+	State    lockState    `json:"state"`
 	Guarded  bool         `json:"guarded"`
 	Holders  []holderView `json:"holders"`
 	Waiters  int          `json:"waiters"`
@@ -45,7 +54,7 @@ type nodeView struct {
 
 func viewLock(s redlock.Status) lockView {
 	view := lockView{
-		Name: s.Name, State: lockState(s.Held, s.Foreign, nil), Held: s.Held,
+		Name: s.Name, State: stateOf(s.Held, s.Foreign, true), Held: s.Held,
 		Holders: viewHolders(s.Holders), Waiters: s.Waiters, TimeLeft: toMilliseconds(s.TimeLeft),
 	}
 	if !utf8.ValidString(s.Name) {
@@ -53,23 +62,34 @@ func viewLock(s redlock.Status) lockView {
 	}
 	for _, n := range s.Nodes {
 		view.Nodes = append(view.Nodes, nodeView{
-			Addr: n.Addr, State: lockState(n.Held, n.Foreign, n.Err), Guarded: n.Guarded,
+			Addr: n.Addr, State: stateOf(n.Held, n.Foreign, n.Err == nil && !n.Guarded), Guarded: n.Guarded,
 			Holders: viewHolders(n.Holders), Waiters: n.Waiters, TimeLeft: toMilliseconds(n.TimeLeft), Error: cause(n.Err),
 		})
 	}
 	return view
 }
 
-func lockState(held, foreign bool, err error) string {
+// stateOf is free only for a view that is sure to show every holder.
+func stateOf(held, foreign, sure bool) lockState {
 	switch {
-	case err != nil:
-		return "unknown"
 	case foreign:
-		return "foreign"
+		return stateForeign
 	case held:
-		return "held"
+		return stateHeld
+	case sure:
+		return stateFree
 	}
-	return "free"
+	return stateUnknown
+}
+
+// doubt is for a lock that the nodes together cannot vouch for. No part of it then reads as free.
+func (v *lockView) doubt() {
+	v.State = stateUnknown
+	for i := range v.Nodes {
+		if v.Nodes[i].State == stateFree {
+			v.Nodes[i].State = stateUnknown
+		}
+	}
 }
 
 func viewHolders(holders []redlock.Holder) []holderView {
@@ -81,7 +101,7 @@ func viewHolders(holders []redlock.Holder) []holderView {
 }
 
 func (v lockView) String() string {
-	text := printable(v.Name) + ": " + strings.Replace(v.State, "foreign", "held by another program", 1)
+	text := printable(v.Name) + ": " + strings.Replace(string(v.State), string(stateForeign), "held by another program", 1)
 	if v.Waiters > 0 {
 		text += fmt.Sprintf(", %d waiting", v.Waiters)
 	}
@@ -99,9 +119,11 @@ func (v lockView) String() string {
 			holder = n.Holders[0].Label
 		}
 		if n.Guarded {
-			note = cmp.Or(note, "restart guard")
+			note = cmp.Or(note, "may have forgotten a holder")
+		} else if n.State == stateUnknown {
+			note = cmp.Or(note, "shows no holder")
 		}
-		nodes.add(n.Addr, n.State, holder, n.TimeLeft.String(), note)
+		nodes.add(n.Addr, string(n.State), holder, n.TimeLeft.String(), note)
 	}
 	return text + nodes.String()
 }

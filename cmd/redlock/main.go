@@ -38,7 +38,6 @@ func rootCommand() *cobra.Command {
 		Long:  "Locks across machines, on a majority of independent Redis nodes.\n\n" + settingsHelp,
 		Example: `  redlock demo
   export REDLOCK_NODES=redis1,redis2,redis3
-  redlock init
   redlock run backup -- ./backup.sh
   redlock status backup`,
 		Version:       version(),

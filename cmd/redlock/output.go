@@ -101,6 +101,17 @@ func (m milliseconds) String() string {
 	return d.Round(time.Second).String()
 }
 
+// signed is String for a difference, which may be zero or below.
+func (m milliseconds) signed() string {
+	switch {
+	case m > 0:
+		return "+" + m.String()
+	case m < 0:
+		return "-" + (-m).String()
+	}
+	return "0"
+}
+
 // count is "1 node" or "2 nodes".
 func count(n int, noun string) string {
 	if n != 1 {

@@ -66,12 +66,17 @@ func pause(ctx context.Context, d time.Duration) bool {
 
 // obstacle says what keeps a caller from the lock.
 func obstacle(ctx context.Context, client *redlock.Client, name string) string {
-	if status, err := client.Inspect(ctx, name); err == nil && status.Held {
+	status, err := client.Inspect(ctx, name)
+	if err == nil && status.Held {
 		return heldBy(status)
 	}
-	health, _ := client.Health(ctx) // The report says what the error does.
-	if health.Spare < 0 {
-		return shortfall(health, health.Quorum)
+	switch health, noQuorum := client.Health(ctx); {
+	case health.Voting < health.Quorum:
+		return missingVotes(health, health.Quorum)
+	case noQuorum != nil:
+		return describe(noQuorum)
+	case err != nil:
+		return "the nodes cannot rule out a holder"
 	}
 	return "others are ahead in line"
 }
@@ -90,25 +95,29 @@ func heldBy(status redlock.Status) string {
 	return text
 }
 
-// shortfall explains why fewer than needed nodes vote, with a countdown if the
-// restart guard is all that is in the way.
-func shortfall(health redlock.Health, needed int) string {
-	var guards []time.Duration
-	var down []string
+// missingVotes explains why fewer than needed nodes count in full, with a countdown
+// if time is all that they need.
+func missingVotes(health redlock.Health, needed int) string {
+	var waits []time.Duration
+	var causes []string
+	reason, full := "on trial", 0
 	for _, n := range health.Nodes {
-		if n.GuardLeft > 0 {
-			guards = append(guards, n.GuardLeft)
-		} else if !n.Votes {
-			down = append(down, n.Addr+": "+printable(cause(n.Err)))
+		switch {
+		case n.GuardLeft > 0:
+			reason, waits = "restart guard", append(waits, n.GuardLeft)
+		case n.TrialLeft > 0:
+			waits = append(waits, n.TrialLeft)
+		case n.Votes:
+			full++
+		default:
+			causes = append(causes, n.Addr+": "+printable(cause(n.Err)))
 		}
 	}
-	if missing := needed - health.Voting; missing > 0 && missing <= len(guards) {
-		slices.Sort(guards)
-		text := fmt.Sprintf("restart guard, %v left", (guards[missing-1] + time.Second - 1).Truncate(time.Second))
-		if len(guards) == len(health.Nodes) {
-			text += " (new nodes? run `redlock init`)"
-		}
-		return text
+	if missing := needed - full; len(waits) > 0 && (missing <= len(waits) || len(causes) == 0) {
+		slices.Sort(waits)
+		left := waits[min(max(missing, 1), len(waits))-1]
+		return fmt.Sprintf("%s, %v left", reason, (left + time.Second - 1).Truncate(time.Second))
 	}
-	return fmt.Sprintf("%d of %d nodes vote, need %d; %s", health.Voting, len(health.Nodes), needed, strings.Join(down, "; "))
+	votes := fmt.Sprintf("%d of %d nodes vote, need %d", health.Voting, len(health.Nodes), min(needed, len(health.Nodes)))
+	return strings.Join(append([]string{votes}, causes...), "; ")
 }

@@ -36,8 +36,7 @@ func TestRunPassesStreamsArgumentsAndEnvironment(t *testing.T) {
 }
 
 func TestRunsOnRealNodesExcludeEachOther(t *testing.T) {
-	r := realRig(t, 5)
-	r.run(0, "init")
+	r := usedRig(t, 5)
 	r.Node(4).Stop()
 	must(t, r.Node(0).Hang())
 	var runs []*process

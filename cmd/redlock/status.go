@@ -21,7 +21,7 @@ func statusCommand(s *settings) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status NAME",
 		Short: "Show who holds a lock, and each node's view of it",
-		Long:  "Show who holds a lock, and each node's view of it.\n\nExits 0 whether it is held or free, and 69 if too few nodes answer to tell.",
+		Long:  "Show who holds a lock, and each node's view of it.\n\nExits 0 whether it is held or free, and 69 if the nodes cannot tell.",
 		Example: `  redlock status backup
   redlock status backup --json | jq -r '.holders[].label'`,
 		Args:              arguments(1, 1),
@@ -33,7 +33,7 @@ func statusCommand(s *settings) *cobra.Command {
 			}
 			view := viewLock(status)
 			if err != nil {
-				view.State = "unknown"
+				view.doubt()
 			}
 			return cmp.Or(out.show(view), err)
 		}),
@@ -91,7 +91,7 @@ one that is dead or cut off, this waits up to the restart guard.`,
 		ValidArgsFunction: s.completeName,
 		RunE: s.withClient(func(ctx context.Context, client *redlock.Client, args []string) error {
 			before, err := client.Inspect(ctx, args[0])
-			if err != nil {
+			if err != nil && !errors.Is(err, redlock.ErrNoQuorum) { // ForceUnlock waits until the nodes can tell.
 				return err
 			}
 			stop := showProgress(ctx, func(ctx context.Context) string { return revocationProgress(ctx, client, args[0]) })
@@ -100,7 +100,7 @@ one that is dead or cut off, this waits up to the restart guard.`,
 			if err != nil {
 				return refusal(err)
 			}
-			return out.show(revocation{Name: before.Name, Revoked: viewHolders(before.Holders)})
+			return out.show(revocation{Name: args[0], Revoked: viewHolders(before.Holders)})
 		}),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "confirm that the holders are to lose the lock")
@@ -117,11 +117,14 @@ func refusal(err error) error {
 }
 
 func revocationProgress(ctx context.Context, client *redlock.Client, name string) string {
-	if status, err := client.Inspect(ctx, name); err == nil && status.Held {
+	status, err := client.Inspect(ctx, name)
+	switch {
+	case err != nil:
+		return "waiting for the nodes: " + obstacle(ctx, client, name)
+	case status.Held:
 		return fmt.Sprintf("waiting for the lease to end, %v at most: %s", status.TimeLeft.Round(time.Second), heldBy(status))
 	}
-	health, _ := client.Health(ctx) // The report says what the error does.
-	return "waiting for the nodes: " + shortfall(health, health.Quorum)
+	return "waiting for the lease to end"
 }
 
 // completeName offers the names that are held, if the nodes tell them quickly.

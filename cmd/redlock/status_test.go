@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 )
@@ -48,6 +49,7 @@ func TestStatusShowsHolderWaitersAndEachNode(t *testing.T) {
 
 	r.Node(1).Stop()
 	r.run(69, "status", "x").prints("x: unknown").says("no quorum")
+	r.run(69, "status", "y").prints("y: unknown").omits("free")
 	r.run(69, "list").says("no quorum")
 }
 
@@ -68,8 +70,7 @@ func TestListAlignsAndFiltersByPlainPrefix(t *testing.T) {
 }
 
 func TestNamesAndLabelsCannotDriveTheTerminal(t *testing.T) {
-	r := realRig(t, 1)
-	r.run(0, "init")
+	r := usedRig(t, 1)
 	const name, label = "a\x1b[2J\nb\t\xff", "\u009b31m\u202e\x7f\r"
 	raw := []string{"\x1b", "\t", "\xff", "\u009b", "\u202e", "\x7f", "\r"}
 	r.hold(name, redlock.WithLabel(label))
@@ -103,44 +104,41 @@ func TestUnlockRevokesOnlyByForceAndOnlyOurLocks(t *testing.T) {
 	r.run(0, "status", "theirs").prints("held by another program")
 }
 
-func TestInitLiftsTheGuardOfNewNodesOnly(t *testing.T) {
-	r := realRig(t, 3).with("REDLOCK_RESTART_GUARD=10m")
-	r.run(69, "doctor").prints("restart guard", "redlock init", "no quorum").omits("Bootstrap")
-	r.run(69, "run", "-n", "x", "--", "true").says("restart guard")
-	r.run(0, "run", "-n", "--no-restart-guard", "--prefix=other:", "x", "--", "true")
-	r.run(0, "init")
-	r.run(0, "doctor").prints("master", "noeviction", "3 of 3 nodes can vote and a lock needs 2: 1 more may fail").omits("problem")
-	r.run(0, "run", "-n", "x", "--", "true")
-	r.run(1, "init").says("not new")
-}
-
-func TestDoctorGivesARemedyForEachFinding(t *testing.T) {
-	r := realRig(t, 5)
-	r.run(0, "init")
-	r.do(0, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
-	r.do(1, "ACL", "SETUSER", "default", "resetchannels")
-	r.do(3, "ACL", "SETUSER", "default", "-info")
-	r.Node(4).Stop()
-	report := decode[struct {
-		Spare int
-		Nodes []struct{ Permissions, Version string }
-	}](r.run(0, "doctor", "--json"))
-	equal(t, "spare", report.Spare, 0)
-	for i, want := range []string{"ok", "no channels", "ok", "no INFO", ""} {
-		equal(t, fmt.Sprint("permissions of node ", i), report.Nodes[i].Permissions, want)
+func TestForgottenLockIsNeverShownAsFree(t *testing.T) {
+	for name, forget := range map[string]func(*rig, int){
+		"restart":     func(r *rig, i int) { must(r.t, r.Node(i).Restart()) },
+		"flush":       func(r *rig, i int) { r.do(i, "FLUSHALL") },
+		"deleted key": func(r *rig, i int) { r.do(i, "DEL", "x") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := usedRig(t, 3)
+			r.holdSilently()
+			for i := range r.Len() {
+				forget(r, i)
+			}
+			r.run(69, "status", "x").prints("x: unknown").says("no quorum").omits("free")
+			r.run(69, "status", "x", "--json").prints(`"state": "unknown"`).omits("free")
+			equal(t, "the list", r.run(69, "list").says("no quorum").stdout.String(), "")
+		})
 	}
-	r.do(2, "REPLICAOF", "127.0.0.1", r.Node(4).Addr()[len("127.0.0.1:"):])
-	r.run(69, "doctor").prints(report.Nodes[0].Version, "2 of 5 nodes", "is a replica", "remedy:  give the address of an independent master",
-		"remedy:  set maxmemory-policy", "remedy:  allow the user SUBSCRIBE", "remedy:  grant the user INFO", "remedy:  check that it runs")
 }
 
-func TestDoctorWaitsUntilEveryNodeVotes(t *testing.T) {
-	r := embeddedRig(t).with("REDLOCK_RESTART_GUARD=1")
-	r.Node(0).Stop()
-	r.run(69, "doctor", "--wait", "--timeout", "0.2").says("not every node votes")
-	s := r.onTerminal(binary, "doctor", "--wait").shows("waiting for every node", r.Node(0).Addr())
-	must(t, r.Node(0).Restart())
-	s.exits(0).prints("3 of 3 nodes")
+func TestNodeThatLostAKeyIsNotShownAsFree(t *testing.T) {
+	r := usedRig(t, 3)
+	r.holdSilently()
+	r.do(0, "DEL", "x")
+	r.Node(1).Stop() // The answer then needs node 0.
+	r.run(0, "status", "x").prints("x: held", "may have forgotten a holder").omits("free")
+}
+
+func TestUnlockWaitsUntilTheNodesCanTell(t *testing.T) {
+	r := usedRig(t, 1)
+	lease := r.hold("x", redlock.WithFixedTTL(2*time.Second))
+	r.do(0, "DEL", "x")
+	r.run(0, "unlock", "--force", "x")
+	if lease.Err() == nil {
+		t.Fatal("the lease is still valid")
+	}
 }
 
 func TestDevRunsNodesUntilInterrupted(t *testing.T) {

@@ -72,8 +72,7 @@ func ownLinks(r *rig) (cluster.Links, string) {
 }
 
 func TestCutOffCommandDiesBeforeARivalWins(t *testing.T) {
-	r := realRig(t, 5)
-	r.run(0, "init")
+	r := usedRig(t, 5)
 	links, nodes := ownLinks(r)
 	p, w := startStubborn(r, nodes, "--ttl=4")
 	w.dieFirst(links.Partition)
@@ -114,8 +113,7 @@ func TestCommandIsDeadByItsMaximumHold(t *testing.T) {
 }
 
 func TestRevokedCommandDiesBeforeARivalWins(t *testing.T) {
-	r := realRig(t, 3)
-	r.run(0, "init")
+	r := usedRig(t, 3)
 	p, w := startStubborn(r, "--label=victim")
 	w.dieFirst(func() { r.run(0, "unlock", "--force", "x").prints("revoked 1 lease", "victim") })
 	p.exits(76).says("revoked", "killed")
