@@ -71,6 +71,7 @@ func TestEachWorkloadGivesItsFigure(t *testing.T) {
 	want := map[string]metric{
 		"tls": p50, "evicting-1": p50, "kinds-1": p50, "multi-100": p50, "hung-soak": keysLeft, "hot-8-dead": p99,
 		"handoff": roundTrips, "idle-waiters": commands, "leases-few": leaseBytes, "list": p50, "run": overhead,
+		"polling": kept, "leases-restart": lost, "awaited-100": inOrder, "zipf": peakHeap, "permits-10-12": ofAllowed, "readers-writer": longest,
 	}
 	args := []string{"--only", "redlock", "--soak", "300ms", "--leases", "500", "--lease-ttl", "3s", "--keys", "1000"}
 	for name := range want {
@@ -81,6 +82,18 @@ func TestEachWorkloadGivesItsFigure(t *testing.T) {
 		if _, ok := r.find(name).best(ours.name, m); !ok {
 			t.Errorf("%s has no %s", name, m)
 		}
+	}
+}
+
+func TestOpenLoopIsDrawnAgainstTheLoadOffered(t *testing.T) {
+	chart := filepath.Join(t.TempDir(), "overload.svg")
+	_, r := bench(t, "--cases", "open-loop-0.5", "--only", "redlock,MaxFlushDelay", "--overload-chart", chart)
+	made, _ := r.Cases[0].best(ours.name, offered)
+	if granted, _ := r.Cases[0].best(ours.name, rate); made == 0 || granted > made {
+		t.Errorf("%v grants a second of %v calls", granted, made)
+	}
+	if data, err := os.ReadFile(chart); !bytes.Contains(data, []byte("calls offered")) {
+		t.Errorf("the chart lacks its axis: %v", err)
 	}
 }
 

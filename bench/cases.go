@@ -26,8 +26,10 @@ type benchCase struct {
 
 const linkRTT = 20 * time.Millisecond
 
+// catalog ends with the cases of most goroutines, whose records the runtime never frees.
 func catalog(s *settings) []benchCase {
-	return slices.Concat(scaleCases(), settingCases(s), kindCases(), contendedCases(), holdingCases(s))
+	return slices.Concat(scaleCases(), settingCases(s), kindCases(), contendedCases(), holdingCases(s),
+		sharingCases(), overloadCases(s), crowdCases(), openLoopCases())
 }
 
 // field is everybody that takes part in an uncontended case.

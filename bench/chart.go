@@ -30,12 +30,16 @@ var chartedSeries = []series{
 	{floor.name, "bare SET and DEL (not a lock)", color.Gray{0xc8}},
 }
 
+func useSansFont() {
+	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
+	plotter.DefaultFont = plot.DefaultFont
+}
+
 func drawChart(file string, r *report) error {
 	if file == "" {
 		return nil
 	}
-	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
-	plotter.DefaultFont = plot.DefaultFont
+	useSansFont()
 	p := plot.New()
 	p.Title.Text = fmt.Sprintf("Lock and unlock on distinct names\n%s, %s; %s", r.Server, r.Nodes, r.Machine)
 	p.Title.Padding = 12

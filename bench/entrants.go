@@ -29,6 +29,8 @@ type entrant struct {
 type locker struct {
 	Lock  func(ctx context.Context, name string) (lease, error)
 	Close func()
+	// client is for the cases that only redlock takes part in. Other entrants have none.
+	client *redlock.Client
 }
 
 type lease interface {
@@ -48,8 +50,9 @@ func ourEntrant(variant string, config redlock.Config, lock lockFunc) entrant {
 		open: func(ctx context.Context, r *rig) (locker, error) {
 			client, err := r.client(ctx, config)
 			return locker{
-				Lock:  func(ctx context.Context, name string) (lease, error) { return lock(ctx, client, name) },
-				Close: func() { client.Close() },
+				Lock:   func(ctx context.Context, name string) (lease, error) { return lock(ctx, client, name) },
+				Close:  func() { client.Close() },
+				client: client,
 			}, err
 		},
 	}

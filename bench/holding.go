@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,7 +33,7 @@ func inParallel(n int, f func(i int) error) error {
 // meanwhile counts as an error.
 func (t *turn) whileHolding(ctx context.Context, client *redlock.Client, leases []*redlock.Lease, work func() error) error {
 	err := inParallel(len(leases), func(i int) (err error) {
-		leases[i], err = client.Mutex(t.id+":"+strconv.Itoa(i), redlock.WithWait(patience)).Lock(ctx)
+		leases[i], err = client.Mutex(t.numbered(i), redlock.WithWait(patience)).Lock(ctx)
 		return err
 	})
 	if err == nil {
@@ -67,12 +66,7 @@ func holdLeases(n, ttls int) workload {
 			f[coreShare] = 100 * cost.clientCPU / cost.seconds
 			f[leaseClientCPU] = cost.clientCPU * 1e6 / float64(n*ttls)
 			f[leaseServerCPU] = cost.serverCPU * 1e6 / float64(n*ttls)
-			f[lost] = 0
-			for _, l := range leases {
-				if l.Err() != nil {
-					f[lost]++
-				}
-			}
+			f[lost] = countLost(leases)
 			return nil
 		})
 	}

@@ -39,7 +39,7 @@ func execute(ctx context.Context, args []string, stdout, progress io.Writer) err
 	}
 	if s.list {
 		for _, c := range cases {
-			fmt.Fprintf(stdout, "%-18s %s\n", c.name, c.title)
+			fmt.Fprintf(stdout, "%-22s %s\n", c.name, c.title)
 		}
 		return nil
 	}
@@ -54,5 +54,5 @@ func execute(ctx context.Context, args []string, stdout, progress io.Writer) err
 		r = runner.run(ctx, cases)
 		err = errors.Join(r.failure(), runner.profiles.save(s.cpuProfile))
 	}
-	return errors.Join(err, r.save(s.json), writeMarkdown(stdout, r), drawChart(s.chart, r))
+	return errors.Join(err, r.save(s.json), writeMarkdown(stdout, r), drawChart(s.chart, r), drawOverloadChart(s.overloadChart, r))
 }

@@ -24,7 +24,9 @@ var columns = []struct {
 	metric  metric
 	heading string
 }{
-	{rate, "Cycles/s"}, {healthyRate, "When healthy"},
+	{capacity, "Capacity/s"}, {offered, "Offered/s"},
+	{rate, "Cycles/s"}, {healthyRate, "When healthy"}, {kept, "% kept"}, {timeoutUsed, "Timeout ms"},
+	{inUse, "Permits in use"}, {ofAllowed, "% of what the hold and a round trip allow"},
 	{p50, "p50 ms"}, {p99, "p99 ms"}, {longest, "Max ms"}, {overhead, "Beyond the child, ms"},
 	{roundTrips, "Round trips"}, {unevenness, "% off even"},
 	{allocs, "Allocs"}, {clientCPU, "Client µs"}, {serverCPU, "Server µs"},
@@ -32,6 +34,7 @@ var columns = []struct {
 	{leaseClientCPU, "Client µs a lease a TTL"}, {leaseServerCPU, "Server µs a lease a TTL"},
 	{heapBefore, "Heap MB early"}, {heapAfter, "Heap MB at end"},
 	{goroutinesBefore, "Goroutines early"}, {goroutinesAfter, "Goroutines at end"}, {keysLeft, "Keys left"},
+	{noQuorum, "ErrNoQuorum"}, {namesLocked, "Locked after Close"}, {inOrder, "% served in order"}, {peakHeap, "Peak heap MB"},
 }
 
 const legend = `A cycle is a lock and its unlock. Allocations and CPU time are for one cycle, the servers' summed over

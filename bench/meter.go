@@ -3,9 +3,11 @@ package main
 // What a stretch of work costs this process and the servers.
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/metrics"
 	"strconv"
 	"syscall"
 	"time"
@@ -75,6 +77,28 @@ func liveBytes() float64 {
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	return float64(memory.HeapAlloc)
+}
+
+// withPeakHeap also records the most that work adds to the heap, garbage and the benchmark's own included.
+func withPeakHeap(work workload) workload {
+	return func(ctx context.Context, t *turn) error {
+		before := liveBytes()
+		watching, stop := context.WithCancel(ctx)
+		peak := make(chan uint64)
+		go func() {
+			var most uint64
+			heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+			for ; watching.Err() == nil; sleep(watching, 10*time.Millisecond) {
+				metrics.Read(heap)
+				most = max(most, heap[0].Value.Uint64())
+			}
+			peak <- most
+		}()
+		err := work(ctx, t)
+		stop()
+		t.figures[peakHeap] = max(float64(<-peak)-before, 0) / 1e6
+		return err
+	}
 }
 
 func (t *turn) recordCycles(completed int, c cost) {

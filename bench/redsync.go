@@ -55,8 +55,10 @@ var (
 )
 
 // fastPeers return as soon as a majority has answered.
-func fastPeers() (peers []entrant) {
-	for _, d := range slices.Concat(drivers, batchingDrivers) {
+func fastPeers() []entrant { return fastPeersOn(slices.Concat(drivers, batchingDrivers)) }
+
+func fastPeersOn(chosen []driver) (peers []entrant) {
+	for _, d := range chosen {
 		peers = append(peers, peer(peerLibrary+" "+d.name, d, redsync.WithFailFast(true)))
 	}
 	return peers

@@ -42,6 +42,16 @@ const (
 	goroutinesBefore metric = "goroutines_early"
 	goroutinesAfter  metric = "goroutines_end"
 	keysLeft         metric = "keys_left"
+	capacity         metric = "capacity_per_s"
+	offered          metric = "offered_per_s"
+	kept             metric = "rate_kept_percent"
+	timeoutUsed      metric = "timeout_ms"
+	noQuorum         metric = "no_quorum_errors"
+	namesLocked      metric = "names_locked_after_close"
+	inOrder          metric = "served_in_order_percent"
+	inUse            metric = "permits_in_use"
+	ofAllowed        metric = "of_allowed_percent"
+	peakHeap         metric = "heap_peak_mb"
 )
 
 // better reports whether a is a better figure than b.

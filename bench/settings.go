@@ -32,7 +32,7 @@ type settings struct {
 	nodes  []string // The user's own, or none.
 	prefix string
 
-	json, from, chart, cpuProfile string
+	json, from, chart, overloadChart, cpuProfile string
 
 	command string // Repeats the run. It leaves out the nodes, which may hold passwords.
 }
@@ -45,8 +45,8 @@ var quickFlags = map[string]string{
 
 const usage = `Measures redlock beside redsync, on real servers that it starts for each turn.
 
-  go -C bench run .                 every case, in about 10 minutes
-  go -C bench run . --quick         every case, roughly, in under a minute
+  go -C bench run .                 every case, in about 14 minutes
+  go -C bench run . --quick         every case, roughly, in about 2 minutes
   go -C bench run . --cases 'goroutines-*' --turn 2s --turns 7 --json run.json
   go -C bench run . --from run.json --chart chart.svg
 
@@ -63,7 +63,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	f.StringSliceVar(&s.only, "only", nil, "run only the entrants whose names contain one of these `words`")
 	f.DurationVar(&s.turn, "turn", 500*time.Millisecond, "length of a turn")
 	f.IntVar(&s.turns, "turns", 3, "turns for each entrant")
-	f.IntVar(&s.leases, "leases", 100_000, "leases held in leases-many; leases-few holds a tenth")
+	f.IntVar(&s.leases, "leases", 100_000, "leases held in leases-many and leases-restart; leases-few holds a tenth")
 	f.DurationVar(&s.leaseTTL, "lease-ttl", 30*time.Second, "their TTL")
 	f.DurationVar(&s.soak, "soak", 30*time.Second, "how long nodes hang in hung-soak")
 	f.IntVar(&s.keys, "keys", 1_000_000, "other keys on each node in list")
@@ -72,6 +72,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	f.StringVar(&s.json, "json", "", "save every turn's figures in this `file`")
 	f.StringVar(&s.from, "from", "", "read figures from this JSON `file` instead of measuring")
 	f.StringVar(&s.chart, "chart", "", "draw the goroutines-* cases in this .svg or .png `file`")
+	f.StringVar(&s.overloadChart, "overload-chart", "", "draw the open-loop-* cases in this .svg or .png `file`")
 	f.StringVar(&s.cpuProfile, "cpuprofile", "", "write a CPU profile of redlock's turns to this `file`")
 	return f
 }
@@ -144,8 +145,13 @@ func (s *settings) check() error {
 		return errors.New("--keys must not be negative")
 	case s.prefix == "":
 		return errors.New("--prefix must not be empty: it keeps the benchmark off other keys")
-	case s.chart != "" && !slices.Contains([]string{".svg", ".png"}, strings.ToLower(filepath.Ext(s.chart))):
-		return errors.New("--chart must name a .svg or .png file")
+	case !drawable(s.chart) || !drawable(s.overloadChart):
+		return errors.New("--chart and --overload-chart must name a .svg or .png file")
 	}
 	return nil
+}
+
+// drawable also accepts no file at all.
+func drawable(file string) bool {
+	return file == "" || slices.Contains([]string{".svg", ".png"}, strings.ToLower(filepath.Ext(file)))
 }
