@@ -22,6 +22,7 @@ import (
 type Simulation struct {
 	Rig
 	*sim.World
+	capacity capacity
 }
 
 type worldBackend struct{ *sim.World }
@@ -42,7 +43,7 @@ func SimulateWith(t *testing.T, options sim.Options, test func(*testing.T, *Simu
 	synctest.Test(t, func(t *testing.T) {
 		world := sim.New(3, options)
 		t.Cleanup(world.Close)
-		s := &Simulation{Rig{t, worldBackend{world}}, world}
+		s := &Simulation{Rig: Rig{t, worldBackend{world}}, World: world}
 		s.bootstrap(s.Connect(redlock.Config{}).Client)
 		test(t, s)
 	})
@@ -51,9 +52,10 @@ func SimulateWith(t *testing.T, options sim.Options, test func(*testing.T, *Simu
 // A SimulatedClient has a machine of its own, with its clocks and links.
 type SimulatedClient struct {
 	*redlock.Client
-	Machine *sim.Machine
-	cutOff  [3]atomic.Bool
-	writes  atomic.Int64
+	Machine  *sim.Machine
+	cutOff   [3]atomic.Bool
+	writes   atomic.Int64
+	messages atomic.Int64
 }
 
 // Connect returns a client that has reached every node.
@@ -65,7 +67,7 @@ func (s *Simulation) Connect(config redlock.Config) *SimulatedClient {
 		if err != nil {
 			return nil, err
 		}
-		return countingConn{conn, &c.writes}, nil
+		return countingConn{&throttledConn{Conn: conn, capacity: &s.capacity}, c}, nil
 	}
 	c.Client = s.open(config, c.Machine.NewClient)
 	synctest.Wait()
@@ -104,14 +106,23 @@ func (c *SimulatedClient) DropMessages() {
 // Writes counts the client's writes to all nodes that are about a lease or an attempt.
 func (c *SimulatedClient) Writes() int64 { return c.writes.Load() }
 
+// Messages counts what all nodes have published to the client.
+func (c *SimulatedClient) Messages() int64 { return c.messages.Load() }
+
 type countingConn struct {
 	net.Conn
-	writes *atomic.Int64
+	client *SimulatedClient
+}
+
+func (c countingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.client.messages.Add(int64(bytes.Count(p[:n], []byte("$7\r\nmessage\r\n"))))
+	return n, err
 }
 
 func (c countingConn) Write(p []byte) (int, error) {
 	if bytes.Contains(p, []byte("rl1:")) && bytes.Contains(p, []byte("EVALSHA")) {
-		c.writes.Add(1)
+		c.client.writes.Add(1)
 	}
 	return c.Conn.Write(p)
 }

@@ -1,0 +1,91 @@
+package test
+
+// One semaphore, used by a client of the first release and by today's.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/test/driver"
+)
+
+const mixedPermits = 5
+
+// shareWithTheRelease has both versions fill the semaphore, each in turn and then
+// together. Each of today's calls takes weight permits, by opts.
+func shareWithTheRelease(t *testing.T, weight int, opts ...redlock.Option) {
+	program := buildReleased(t)
+	s := StartGuarded(t, 3, OldNodes())
+	settings := driver.Settings{TTL: DefaultTTL, RestartGuard: DefaultTTL}
+	old := released(program)(s, settings)
+	client, _ := s.ConnectApart(settings.Config())
+	pool := func(name string) (driver.Lock, *redlock.Semaphore) {
+		return driver.Lock{Kind: redlock.KindSemaphore, Name: name, Permits: mixedPermits}, client.Semaphore(name, mixedPermits, opts...)
+	}
+
+	for _, oldFirst := range []int{0, mixedPermits - weight} {
+		theirs, ours := pool(fmt.Sprint("pool after ", oldFirst))
+		for range oldFirst {
+			old.lock(theirs)
+		}
+		Obtain(t, ours.Lock)
+		for range mixedPermits - weight - oldFirst {
+			old.lock(theirs)
+		}
+		old.wantErr(driver.Request{Op: driver.Try, Lock: theirs}, redlock.ErrHeld)
+		WantDenied(t, ours.TryLock, redlock.ErrHeld)
+	}
+
+	theirs, ours := pool("busy pool")
+	var used permitCount
+	Together(t, 4*mixedPermits, func(i int) (err error) {
+		for turn := 0; turn < 8 && err == nil; turn++ {
+			if i%2 == 0 {
+				err = old.under(theirs, func() error { return used.hold(1) })
+			} else {
+				err = ours.Do(Bounded(t), func(context.Context, *redlock.Lease) error { return used.hold(weight) })
+			}
+		}
+		return err
+	})
+}
+
+// A permitCount notices more than mixedPermits in use.
+type permitCount struct{ inUse atomic.Int64 }
+
+func (c *permitCount) hold(weight int) error {
+	defer c.inUse.Add(-int64(weight))
+	if n := c.inUse.Add(int64(weight)); n > mixedPermits {
+		return fmt.Errorf("%d of %d permits are in use", n, mixedPermits)
+	}
+	time.Sleep(20 * time.Millisecond) // Room for an intruder.
+	return nil
+}
+
+// under runs work while the party holds the lock. It may be called on any goroutine.
+func (p party) under(lock driver.Lock, work func() error) error {
+	select {
+	case lease := <-p.start(driver.Request{Op: driver.Wait, Lock: lock}):
+		if lease.Err != "" {
+			return errors.New(lease.Err)
+		}
+		err := work()
+		if reply := <-p.start(driver.Request{Op: driver.Unlock, Lease: lease.Lease}); reply.Err != "" {
+			return errors.New(reply.Err)
+		}
+		return err
+	case <-time.After(Patience):
+		return errors.New("a caller was never served")
+	}
+}
+
+func TestBothVersionsTogetherNeverExceedASemaphore(t *testing.T) {
+	t.Parallel()
+	shareWithTheRelease(t, 1)
+}
