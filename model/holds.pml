@@ -26,9 +26,11 @@
 #define releasers_clock    10 /* A hand-off is dated by the release, not by the waiter's acquire. */
 #define one_clock_guard    11 /* A guard is over when the node's clock says so. */
 #define guard_left_by_node 12 /* Vetting asks the client's clock only if the node's says "over". */
+#define no_extension       13 /* A client's clock that says more than the record's length is ignored. */
+#define short_extension    14 /* The record is then extended by less than its length. */
 
 /* Limits. */
-#define second_step   1 /* The clock steps again while a date is extended. */
+#define second_step   1 /* The clock steps again while a record is extended. */
 #define fast_client   2 /* A client's clock is ahead of the writer's. */
 #define step_at_start 3 /* The clock steps between a restart and the first vetting. */
 
@@ -36,8 +38,9 @@
 #define first_use   1 /* A grant on a node to which nothing has happened. */
 #define write_back  2 /* The owner of a lost key starts a deadline again. */
 #define after_loss  3 /* A rival follows an owner that lost its key and never released. */
-#define after_step  4 /* The same after a step that made the node extend the record. */
-#define after_guard 5 /* A grant after a step that made the node extend its guard. */
+#define after_step  4 /* The same after a step that left the record to the client's clock. */
+#define after_guard 5 /* A grant after a step that left the guard to the client's clock. */
+#define after_slow  6 /* As after_loss, once a slow or late asker has made the node extend the record. */
 
 #define FREE       0
 #define ATTEMPT(c) (c + 1)
@@ -48,13 +51,14 @@
 
 typedef Date {
 	byte by_node;
-	byte by_client;
-	bool extended
+	byte by_client
 }
 
 byte owner, life; /* The key. */
 byte recorded;    /* The owner in the hold record. */
 Date record, guard;
+byte length;             /* The record's. */
+bool extended;           /* Its date by the client's clock was dropped, and the node's starts again. */
 bool restarted, flushed; /* No client has vetted the node since. */
 
 bool vetted[CLIENTS];
@@ -70,30 +74,26 @@ byte i, asked, left, dated; /* Scratch: zero between steps. */
 #define OPEN(who)         (owner == FREE || owner == who)
 #define ALLOWS(who)       (recorded == FREE || recorded == who || owner == who || FAULT == no_record)
 
-#define SET(date, node_ticks, client_ticks) date.by_node = node_ticks; date.by_client = client_ticks; date.extended = false
+#define SET(date, node_ticks, client_ticks) date.by_node = node_ticks; date.by_client = client_ticks
+#define DROP_RECORD                         recorded = FREE; SET(record, 0, 0); length = 0; extended = false
 
-/* A late request carries an old time, so the asker may think that more is left than really is. */
-inline ask(date, two_clocks) {
-	if
-	:: !LIVE(date) && !date.extended && two_clocks ->
-		left = CLIENT_SAYS(date);
-		if
-		:: left < GUARD && !GOAL -> left = GUARD
-		:: true
-		fi;
-		date.by_node = left; date.extended = true
-	:: else
-	fi
-}
-
-/* Every batch does this first. It is also the sweep. */
+/*
+ * Every batch does this first. It is also the sweep. While the asker's clock keeps
+ * the record live, nothing is written. But a late request carries an old time, and
+ * a clock may be slow, so the asker may think that more than the whole length is left.
+ */
 inline read_record() {
 	if
-	:: recorded != FREE ->
-		ask(record, FAULT != one_clock);
+	:: recorded != FREE && !LIVE(record) ->
 		if
-		:: !LIVE(record) -> recorded = FREE; SET(record, 0, 0)
-		:: else
+		:: FAULT == one_clock || CLIENT_SAYS(record) == 0 -> DROP_RECORD
+		:: FAULT != one_clock && CLIENT_SAYS(record) > 0
+		:: FAULT != one_clock && !extended && (!GOAL || GOAL == after_slow) ->
+			printf("the asker's clock says more than the record's length\n");
+			if
+			:: FAULT == no_extension -> DROP_RECORD
+			:: else -> SET(record, (FAULT == short_extension -> 1 : length), 0); extended = true
+			fi
 		fi
 	:: else
 	fi
@@ -105,9 +105,10 @@ inline write(who, with_record) {
 	owner = who;
 	if
 	:: with_record && recorded == who && FAULT != shorter_record ->
-		SET(record, MAX(record.by_node, MIN(asked, GUARD)), MAX(record.by_client, dated))
+		SET(record, MAX(record.by_node, MIN(asked, GUARD)), MAX(record.by_client, dated));
+		length = MAX(length, MIN(asked, GUARD)); extended = extended && record.by_client < record.by_node
 	:: with_record && (recorded != who || FAULT == shorter_record) ->
-		recorded = who; SET(record, MIN(asked, GUARD), dated)
+		recorded = who; SET(record, MIN(asked, GUARD), dated); length = MIN(asked, GUARD); extended = false
 	:: else
 	fi
 }
@@ -135,12 +136,12 @@ inline settle() {
 		:: GOAL == write_back ->
 			begun = recorded == ATTEMPT(0) && (begun || owner == FREE && deadline[0] == 0 && answer[0] == 0);
 			reached = begun && deadline[0] > 0
-		:: GOAL == after_loss || GOAL == after_step ->
-			begun = begun || owner == FREE && deadline[0] > 0 && (GOAL == after_loss || record.extended);
+		:: GOAL == after_loss || GOAL == after_step || GOAL == after_slow ->
+			begun = begun || owner == FREE && deadline[0] > 0 && (GOAL == after_loss || (GOAL == after_step -> !LIVE(record) : extended));
 			begun = begun && recorded != FINISHED;
 			reached = begun && deadline[1] > 0
 		:: GOAL == after_guard ->
-			begun = begun || guard.extended && LIVE(guard) && deadline[0] + answer[0] == 0;
+			begun = begun || !LIVE(guard) && wait[0] > 0 && guard.by_client > 0 && deadline[0] + answer[0] == 0;
 			begun = begun && !restarted && !flushed;
 			reached = begun && deadline[0] > 0
 		:: else
@@ -160,11 +161,11 @@ active [CLIENTS] proctype client() {
 			if
 			:: restarted -> SET(guard, guard.by_node, guard.by_node) /* By the uptime. */
 			:: flushed -> SET(guard, GUARD, GUARD)
-			:: else -> ask(guard, FAULT != one_clock_guard)
+			:: else
 			fi;
 			wait[c] = guard.by_node;
 			if
-			:: !guard.extended && FAULT != one_clock_guard && FAULT != guard_left_by_node ->
+			:: FAULT != one_clock_guard && (FAULT != guard_left_by_node || !LIVE(guard)) ->
 				wait[c] = MAX(wait[c], CLIENT_SAYS(guard))
 			:: else
 			fi;
@@ -222,14 +223,13 @@ inline pass_on_node(ticks) {
 }
 
 inline forget() {
-	owner = FREE; life = 0; recorded = FREE; SET(record, 0, 0);
+	owner = FREE; life = 0; DROP_RECORD;
 	vetted[0] = false; vetted[1] = false; wait[0] = 0; wait[1] = 0
 }
 
-#define EXTENDED(date) (date.extended && LIVE(date))
-#define MAY_FORGET     (!GOAL || GOAL == after_guard)
-#define STEPS          (MAY_FORGET || GOAL == after_step)
-#define MAY_STEP       ((!EXTENDED(record) && !EXTENDED(guard) || LIMIT == second_step) && (!restarted || LIMIT == step_at_start))
+#define MAY_FORGET (!GOAL || GOAL == after_guard)
+#define STEPS      (MAY_FORGET || GOAL == after_step || GOAL == after_slow)
+#define MAY_STEP   ((!(extended && LIVE(record)) || LIMIT == second_step) && (!restarted || LIMIT == step_at_start))
 
 active proctype server() {
 	do
@@ -243,7 +243,7 @@ active proctype server() {
 			:: else
 			fi;
 			if
-			:: recorded == FINISHED || FAULT == any_release -> recorded = FREE; SET(record, 0, 0)
+			:: recorded == FINISHED || FAULT == any_release -> DROP_RECORD
 			:: else
 			fi
 

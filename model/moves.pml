@@ -8,15 +8,16 @@
 #include "common.pml"
 
 #define GUARD    2
-#define INTERVAL 1
+#define INTERVAL 2 /* With one tick, every live deadline would be long enough to carry over. */
 #define TTL      2
 
 /* Faults. */
-#define no_horizon   1 /* Deadlines do not depend on check-ins. */
+#define no_horizon   1 /* An overdue client extends its deadline without limit. */
 #define no_dial      2 /* A check-in uses the connection that it has. */
 #define from_answer  3 /* The horizon counts from the check-in's end. */
 #define short_guard  4 /* The new server waits only GUARD. */
-#define carried_over 5 /* The new server's answer extends a deadline from the old one. */
+#define carried_over 5 /* The new server's answer extends any live deadline from the old one. */
+#define late_start   6 /* An overdue client starts a deadline. */
 
 /* Limits. */
 #define moved_back   1 /* The address returns to a server that kept its record. */
@@ -26,6 +27,8 @@
 #define first_use  1 /* A grant before any move. */
 #define after_move 2 /* A grant by the new server while the rival is still connected to the old one. */
 #define reclaim    3 /* A deadline outlasts the guard of a restart. */
+#define failover   4 /* A deadline from the old server outlasts the guard of the new one. */
+#define overdue    5 /* An overdue client extends its deadline. */
 
 #define FREE       0
 #define ATTEMPT(c) (c + 1)
@@ -42,6 +45,7 @@ byte server[CLIENTS] = NEW; /* Where the client's connection goes. */
 byte horizon[CLIENTS];      /* No deadline is later. */
 byte dialled[CLIENTS];      /* The server that a check-in in progress reached, */
 byte offered[CLIENTS];      /* and the horizon that it will give. */
+byte outlast[CLIENTS];      /* An interval from when the client found another server. */
 byte deadline[CLIENTS];
 byte answer[CLIENTS], worth[CLIENTS];
 
@@ -52,9 +56,48 @@ byte i, left; /* Scratch: zero between steps. */
 #define HERE      server[c]
 #define IN_USE(s) (server[0] == s || server[1] == s || offered[0] > 0 && dialled[0] == s || offered[1] > 0 && dialled[1] == s)
 
+#define OVERDUE   (horizon[c] <= GUARD) /* Its last answered check-in began an interval ago or more. */
+
+/* The client asks for a deadline that lasts past `outlast`. One that lasts just as long will do here. */
 inline receive(sort, ticks) {
 	left = (FAULT == no_horizon -> ticks : MIN(ticks, horizon[c]));
-	deadline[c] = (sort == PLAIN || deadline[c] > 0 -> MAX(deadline[c], left) : 0)
+	if
+	:: sort == PLAIN && (!OVERDUE || FAULT == late_start) -> deadline[c] = MAX(deadline[c], left)
+	:: else ->
+		if
+		:: deadline[c] > 0 && deadline[c] >= outlast[c] ->
+			reached = GOAL == overdue && OVERDUE && left > deadline[c];
+			deadline[c] = MAX(deadline[c], left)
+		:: else
+		fi
+	fi
+}
+
+#define SWAP(x, y) left = x; x = y; y = left
+#define RANK(c)    (((((deadline[c] * 2 + server[c]) * 8 + horizon[c]) * 8 + offered[c]) * 4 + answer[c]) * 4 + worth[c])
+
+/* Merges states that have the same future. The clients are interchangeable; see symmetry.pml. */
+inline fold() {
+	for (i : 0 .. CLIENTS - 1) {
+		outlast[i] = (deadline[i] > 0 -> outlast[i] : 0);
+		horizon[i] = (deadline[i] > 0 || horizon[i] > GUARD || FAULT == late_start -> horizon[i] : 0)
+	}
+	if
+	:: !IN_USE(OLD) && LIMIT != moved_back -> owner[OLD] = FREE; life[OLD] = 0; guard[OLD] = 0
+	:: else
+	fi;
+#if !GOAL && !defined(UNFOLDED)
+	if
+	:: RANK(0) < RANK(1) ->
+		SWAP(server[0], server[1]); SWAP(horizon[0], horizon[1]); SWAP(dialled[0], dialled[1]);
+		SWAP(offered[0], offered[1]); SWAP(outlast[0], outlast[1]); SWAP(deadline[0], deadline[1]);
+		SWAP(answer[0], answer[1]); SWAP(worth[0], worth[1]);
+		for (i : OLD .. NEW) {
+			owner[i] = (owner[i] == FREE -> FREE : ATTEMPT(0) + ATTEMPT(1) - owner[i])
+		}
+	:: else
+	fi
+#endif
 }
 
 inline settle() {
@@ -63,14 +106,18 @@ inline settle() {
 		:: GOAL == first_use -> reached = deadline[0] > 0
 		:: GOAL == after_move -> reached = server[0] == NEW && server[1] == OLD && deadline[0] > 0
 		:: GOAL == reclaim -> begun = deadline[0] > 0 && (begun || guard[NEW] > 0); reached = begun && guard[NEW] == 0
+		:: GOAL == failover ->
+			begun = deadline[0] > 0 && (begun || server[0] == OLD && guard[OLD] == 0 && guard[NEW] > 0);
+			reached = begun && server[0] == NEW && guard[NEW] == 0
 		:: else
 		fi;
 		JUDGE(deadline[0] > 0, deadline[1] > 0);
+		fold();
 		i = 0; left = 0
 	}
 }
 
-active [CLIENTS] proctype client() {
+active [CLIENTS] proctype client() provided (GOAL != failover || _pid == 0) {
 	byte c = _pid;
 	do
 	:: atomic {
@@ -91,7 +138,7 @@ active [CLIENTS] proctype client() {
 				if
 				:: FAULT == carried_over
 				:: LIMIT == like_restart && guard[NEW] == HORIZON
-				:: else -> deadline[c] = 0
+				:: else -> outlast[c] = INTERVAL
 				fi
 			:: else
 			fi;
@@ -128,14 +175,12 @@ active [CLIENTS] proctype client() {
 	od
 }
 
-#define SWAP(x, y) left = x; x = y; y = left
-
 active proctype world() {
 	do
 	:: atomic {
 		if
 		/* The guard starts at first contact. At once is the earliest, and so the worst. */
-		:: !IN_USE(OLD) && (!GOAL || GOAL == after_move) ->
+		:: !IN_USE(OLD) && (!GOAL || GOAL == after_move || GOAL == failover) ->
 			printf("the address moves\n");
 			d_step {
 				SWAP(owner[OLD], owner[NEW]); SWAP(life[OLD], life[NEW]); SWAP(guard[OLD], guard[NEW]);
@@ -149,7 +194,7 @@ active proctype world() {
 				moved = LIMIT == moved_back
 			}
 
-		:: GOAL != first_use -> printf("the new server restarts\n"); owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = HORIZON
+		:: GOAL != first_use && GOAL != failover -> printf("the new server restarts\n"); owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = HORIZON
 
 		:: d_step {
 				for (i : 0 .. 1) { /* Each server, and each client. */
@@ -159,6 +204,7 @@ active proctype world() {
 					COUNT_DOWN(horizon[i]);
 					COUNT_DOWN(offered[i]);
 					dialled[i] = (offered[i] == 0 -> 0 : dialled[i]);
+					COUNT_DOWN(outlast[i]);
 					COUNT_DOWN(deadline[i]);
 					COUNT_DOWN(worth[i]);
 					answer[i] = (worth[i] == 0 -> 0 : answer[i])
