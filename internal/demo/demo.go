@@ -22,6 +22,10 @@ const (
 	killAt  = 20 // Tickets left when two nodes die.
 	cutAt   = 10 // Tickets left when the holder is cut off.
 	ttl     = time.Second
+
+	// nodeTimeout allows for a busy machine. An embedded node parses the script for each
+	// new connection, so a client that gave up and connected again would only slow it more.
+	nodeTimeout = 10 * time.Second
 )
 
 // Run tells the story on out. It returns an error if the stock comes out wrong
@@ -78,7 +82,9 @@ func (s *show) work(ctx context.Context, who *seller) (err error) {
 	if who.links, err = s.nodes.NewLinks(); err != nil {
 		return err
 	}
-	client, err := redlock.New(redlock.Config{Nodes: who.links.Addrs(), TTL: ttl, Logger: slog.New(slog.DiscardHandler)})
+	client, err := redlock.New(redlock.Config{
+		Nodes: who.links.Addrs(), TTL: ttl, NodeTimeout: nodeTimeout, Logger: slog.New(slog.DiscardHandler),
+	})
 	if err != nil {
 		return err
 	}
