@@ -106,7 +106,7 @@ func (s *supervisor) watch(signals <-chan os.Signal) {
 		}
 		switch s.job.Poll() {
 		case job.Done:
-			if !s.ending && time.Until(s.killAt) <= 0 { // We were stopped since enforce.
+			if s.job.Expired() || !s.ending && time.Until(s.killAt) <= 0 { // We were stopped meanwhile.
 				s.lose(s.lease.Err(), "killed the command")
 			}
 			return

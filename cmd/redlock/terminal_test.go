@@ -97,14 +97,22 @@ func TestCommandReadsTheTerminalAndCanBeSuspended(t *testing.T) {
 
 func TestCtrlCEndsTheCommandAndWhatCalledIt(t *testing.T) {
 	r := embeddedRig(t)
-	r.write("reading", "redlock run x -- "+parrot+"\necho went on", 0o644)
+	// Run passes on a signal only once it has finished starting the command.
+	r.write("settled", `trap 'relayed=1' WINCH; kill -WINCH $PPID; until [ "$relayed" ]; do sleep 0.01; done; exec "$@"`, 0o644)
+	r.write("reading", "redlock run x -- sh settled "+parrot+"\necho went on", 0o644)
 	r.write("working", "redlock run x -- sh -c 'echo working; exec sleep 60' </dev/null\necho went on", 0o644)
 	s := r.shell()
-	for _, line := range []string{"for i in 1 2; do redlock run x -- " + parrot + `; echo went" on"; done`, "bash reading"} {
+	for _, line := range []string{"for i in 1 2; do redlock run x -- sh settled " + parrot + `; echo went" on"; done`, "bash reading"} {
 		s.types(line + "\n").shows("listening").types("one\n").shows("heard one").types(ctrlC).status(130)
 	}
 	s.types("bash ./work''ing\n").shows("working").types(ctrlC).status(130).omits("went on")
 	r.hold("x", redlock.WithWait(0))
+}
+
+func TestInterruptOfTheCommandAloneDoesNotEndItsScript(t *testing.T) {
+	r := embeddedRig(t)
+	r.write("script", `redlock run x -- sh -c 'kill -INT $$'; echo "went on after $?"`, 0o644)
+	r.shell().types("bash script\n").shows("went on after 130").status(0)
 }
 
 func TestScriptLendsTheTerminalAndGetsItBackInOrder(t *testing.T) {

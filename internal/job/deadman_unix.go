@@ -21,75 +21,88 @@ import (
 // deadmanName is that copy's argv[0].
 const deadmanName = "redlock-deadman"
 
+// deadmanTick is how often it reads the clock, since its timer stands still in a suspend.
+const deadmanTick = 50 * time.Millisecond
+
 type deadman struct {
-	pid  int // 0 once it has been waited for.
-	pipe *os.File
+	*helper
+	report *os.File // It writes a byte here just before it kills.
 }
 
 func startDeadman() (*deadman, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
 	r, w, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	pid, err := syscall.ForkExec(self, []string{deadmanName},
-		&syscall.ProcAttr{Files: []uintptr{r.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true}})
+	defer w.Close()
+	h, err := startHelper(deadmanName, &syscall.SysProcAttr{Setsid: true}, w.Fd())
 	if err != nil {
-		w.Close()
-		return nil, fmt.Errorf("%s: %w", self, err)
+		r.Close()
+		return nil, err
 	}
-	return &deadman{pid: pid, pipe: w}, nil
+	return &deadman{h, r}, nil
 }
 
-// arm replaces the deadline. A deadman that is gone or stuck must not hold up
-// the caller, who enforces the deadline too.
-func (d *deadman) arm(group int, deadline time.Time) {
-	now := systemClock() // Read first, so that a pause here makes the deadline earlier.
-	_ = d.pipe.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
-	fmt.Fprintln(d.pipe, group, int64(now+time.Until(deadline)))
+// arm replaces the group and the deadline, which is by systemClock. A deadman that
+// is gone or stuck must not hold up the caller, who enforces the deadline too.
+func (d *deadman) arm(g group, deadline time.Duration) {
+	_ = d.input.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
+	fmt.Fprintln(d.input, g.id, g.leaderGone, int64(deadline))
+}
+
+// fired reports whether the deadman has killed the group. It tells that once.
+func (d *deadman) fired() bool {
+	if !readable(d.report, 0) {
+		return false
+	}
+	n, _ := d.report.Read(make([]byte, 1)) // Nothing, if it was killed itself.
+	return n > 0
 }
 
 func (d *deadman) dismiss() {
-	if d.pid != 0 && syscall.Kill(d.pid, syscall.SIGKILL) == nil {
-		_, _ = syscall.Wait4(d.pid, nil, 0, nil) // Leaves no zombie; there is nothing to learn.
+	d.helper.dismiss()
+	d.report.Close()
+}
+
+// readable waits that long at most for data, or for the end of it.
+func readable(pipe *os.File, wait time.Duration) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pipe.Fd()), Events: unix.POLLIN}}, int(wait.Milliseconds()))
+		if err != unix.EINTR {
+			return ready > 0
+		}
 	}
-	d.pid = 0
-	d.pipe.Close()
 }
 
 // systemClock is a monotonic time that, unlike Go's, two processes can compare.
 func systemClock() time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It fails only for an unknown clock.
+	_ = unix.ClockGettime(systemClockID, &now) // It fails only for an unknown clock.
 	return time.Duration(now.Nano())
 }
 
-// Main returns at once, unless this process was started by [New] to stand by.
-func Main() {
-	if os.Args[0] != deadmanName {
-		return
-	}
+func runDeadman() {
 	// A service manager signals every process, and the job may take a while to end.
-	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2)
+	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE)
 	// Nor must "pkill -9 redlock" take both processes. Only Linux has this file.
 	_ = os.WriteFile("/proc/self/comm", []byte("deadman"), 0o600)
-	var group int
-	if syscall.SetNonblock(0, true) == nil { // For the sake of deadlines.
-		pipe := os.NewFile(0, "deadlines")
-		for lines := bufio.NewReader(pipe); ; {
-			var deadline time.Duration
-			if _, err := fmt.Fscanln(lines, &group, &deadline); err != nil ||
-				pipe.SetReadDeadline(time.Now().Add(deadline-systemClock())) != nil {
-				break
+	g := awaitDeadline(os.Stdin, systemClock)
+	fmt.Println()
+	g.send(syscall.SIGKILL)
+}
+
+// awaitDeadline returns the group to kill, once the latest deadline has passed or the pipe has closed.
+func awaitDeadline(pipe *os.File, clock func() time.Duration) (g group) {
+	lines := bufio.NewReader(pipe)
+	for {
+		var deadline time.Duration
+		if _, err := fmt.Fscanln(lines, &g.id, &g.leaderGone, &deadline); err != nil {
+			return g
+		}
+		for lines.Buffered() == 0 && !readable(pipe, min(max(deadline-clock(), 0), deadmanTick)) {
+			if clock() >= deadline {
+				return g
 			}
 		}
 	}
-	if group > 1 {
-		_ = syscall.Kill(-group, syscall.SIGKILL) // It may have ended by itself.
-	}
-	os.Exit(0)
 }

@@ -5,7 +5,6 @@ package job
 // The process group: starting it, signalling it, and knowing when it is empty.
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -17,13 +16,15 @@ import (
 type Job struct {
 	outcome
 	deadman  *deadman
-	terminal *terminal // Nil without a controlling one.
-	group    int       // Also the command's pid.
+	terminal *terminal     // Nil without a controlling one.
+	witness  *helper       // Nil without a terminal.
+	group    group         // The command is its leader.
+	deadline time.Duration // By systemClock.
 	signals  chan<- os.Signal
 
 	relayedInterrupt  bool // A SIGINT came to this process, so not from a terminal that the job had.
 	relayedStop       bool // A SIGTSTP was passed on, and the job has not been continued since.
-	keyboardInterrupt bool // The command died of SIGINT while it had the terminal.
+	keyboardInterrupt bool // The command died of a SIGINT to its whole group, which had the terminal.
 }
 
 // New prepares a job. Its caller's main must begin with [Main].
@@ -51,26 +52,31 @@ func (j *Job) Start(cmd *exec.Cmd, deadline time.Time, signals chan<- os.Signal)
 		j.terminal.reclaim(0) // It is taken before the exec that failed.
 		return err
 	}
-	j.group = cmd.Process.Pid
+	j.group.id = cmd.Process.Pid
 	j.SetDeadline(deadline)
+	if j.terminal != nil {
+		j.witness = startWitness(j.group)
+	}
 	return cmd.Process.Release() // Poll waits for it, to hear of stops too.
 }
 
 // SetDeadline has the job killed then, even if this process is stopped. The job
 // is also killed if this process dies.
-func (j *Job) SetDeadline(deadline time.Time) { j.deadman.arm(j.group, deadline) }
+func (j *Job) SetDeadline(deadline time.Time) {
+	j.deadline = systemClock() // Read first, so that a pause here makes the deadline earlier.
+	j.deadline += time.Until(deadline)
+	j.deadman.arm(j.group, j.deadline)
+}
+
+// Expired reports, of a job that is done, whether it was killed for a deadline. That
+// can be an old one, if this process was stopped just before it set the next.
+func (j *Job) Expired() bool { return j.deadman.fired() }
 
 // Terminate asks every process to end, stopped ones too.
-func (j *Job) Terminate() { j.send(syscall.SIGTERM, syscall.SIGCONT) }
+func (j *Job) Terminate() { j.group.send(syscall.SIGTERM, syscall.SIGCONT) }
 
 // Kill ends every process.
-func (j *Job) Kill() { j.send(syscall.SIGKILL) }
-
-func (j *Job) send(signals ...syscall.Signal) {
-	for _, s := range signals {
-		_ = syscall.Kill(-j.group, s) // Poll tells whether anybody is left.
-	}
-}
+func (j *Job) Kill() { j.group.send(syscall.SIGKILL) }
 
 // Relay acts on a signal that this process received.
 func (j *Job) Relay(received os.Signal) {
@@ -83,9 +89,9 @@ func (j *Job) Relay(received os.Signal) {
 	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM:
 		j.interrupted = j.interrupted || j.ended || s != syscall.SIGHUP // To a daemon, SIGHUP means reload.
 		j.relayedInterrupt = j.relayedInterrupt || s == syscall.SIGINT
-		j.send(s, syscall.SIGCONT)
+		j.group.send(s, syscall.SIGCONT)
 	default:
-		j.send(s)
+		j.group.send(s)
 	}
 }
 
@@ -97,34 +103,35 @@ func (j *Job) Poll() State {
 		if err != nil || pid == 0 {
 			break
 		}
-		switch stopped := !status.Exited() && !status.Signaled(); {
-		case pid == j.group && stopped:
+		switch leader, stopped := pid == j.group.id && !j.ended, !status.Exited() && !status.Signaled(); {
+		case leader && stopped:
 			j.followStop(status.StopSignal())
-		case pid == j.group:
+		case leader:
 			j.finish(status)
-		case pid == j.deadman.pid && !stopped:
-			j.deadman.pid = 0
+		case !stopped:
+			j.deadman.note(pid, status)
+			j.witness.note(pid, status)
 		}
 	}
 	switch {
 	case !j.ended:
 		return Running
-	case isEmpty(j.group):
+	case j.group.isEmpty():
 		return Done
 	}
 	return Lingering
 }
 
-func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
-
 func (j *Job) finish(status syscall.WaitStatus) {
-	j.ended, j.code = true, status.ExitStatus()
+	j.ended, j.code, j.group.leaderGone = true, status.ExitStatus(), true
+	j.deadman.arm(j.group, j.deadline)
+	defer j.witness.dismiss()
 	if status.Signaled() {
 		j.signal, j.interrupted = status.Signal(), true
 	}
-	if j.terminal.reclaim(j.group) && status.Signaled() {
+	if j.terminal.reclaim(j.group.id) && status.Signaled() {
 		j.terminal.restoreModes()
-		j.keyboardInterrupt = j.signal == syscall.SIGINT && !j.relayedInterrupt
+		j.keyboardInterrupt = j.signal == syscall.SIGINT && !j.relayedInterrupt && sawInterrupt(j.witness)
 	}
 }
 
@@ -139,7 +146,7 @@ func (j *Job) Close() {
 func (j *Job) PassInterrupt() {
 	if j.keyboardInterrupt {
 		interrupt(0) // A script that shares our group missed the key.
-	} else if j.signal == syscall.SIGINT {
+	} else if j.signal == syscall.SIGINT && j.relayedInterrupt {
 		PassInterrupt()
 	}
 }

@@ -85,6 +85,9 @@ func (j *Job) adopt(pid int) error {
 // SetDeadline does nothing: only the caller enforces deadlines here.
 func (*Job) SetDeadline(time.Time) {}
 
+// Expired is always false, for the same reason.
+func (*Job) Expired() bool { return false }
+
 // Terminate does nothing: there is no way to ask any process to end.
 func (*Job) Terminate() {}
 

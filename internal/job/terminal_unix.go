@@ -88,7 +88,7 @@ func (t *terminal) lend(group int) bool {
 // reclaim takes the terminal back, if group has it or its owner is gone.
 func (t *terminal) reclaim(group int) bool {
 	owner := t.owner()
-	if owner <= 0 || owner != group && !isEmpty(owner) {
+	if owner <= 0 || owner != group && exists(-owner) {
 		return false
 	}
 	return t.give(ownGroup())
@@ -117,16 +117,16 @@ func (t *terminal) restoreModes() {
 // relayStop handles a stop signal to our own group.
 func (j *Job) relayStop(s syscall.Signal) {
 	switch {
-	case s != syscall.SIGTSTP && (j.terminal.reclaim(j.group) || j.terminal.isWith(ownGroup())):
+	case s != syscall.SIGTSTP && (j.terminal.reclaim(j.group.id) || j.terminal.isWith(ownGroup())):
 		// A neighbour in our pipeline, such as a pager, was stopped for using the terminal.
 		j.terminal.alone = false
 		_ = syscall.Kill(0, syscall.SIGCONT)
 	case j.ended:
-		j.send(syscall.SIGTSTP)
+		j.group.send(syscall.SIGTSTP)
 		j.suspend()
 	default:
 		j.relayedStop = true
-		j.send(syscall.SIGTSTP) // followStop goes on from here.
+		j.group.send(syscall.SIGTSTP) // followStop goes on from here.
 	}
 }
 
@@ -134,17 +134,17 @@ func (j *Job) relayStop(s syscall.Signal) {
 func (j *Job) followStop(s syscall.Signal) {
 	needsTerminal := j.terminal != nil && (s == syscall.SIGTTIN || s == syscall.SIGTTOU)
 	switch {
-	case needsTerminal && (j.terminal.isWith(j.group) || j.terminal.lend(j.group)):
-		j.send(syscall.SIGCONT)
+	case needsTerminal && (j.terminal.isWith(j.group.id) || j.terminal.lend(j.group.id)):
+		j.group.send(syscall.SIGCONT)
 	case ownGroup() == session():
 		// No shell would continue us, and the kernel discards Ctrl-Z in such a group.
 		if s == syscall.SIGTSTP {
-			j.send(syscall.SIGCONT)
+			j.group.send(syscall.SIGCONT)
 		}
 	case j.relayedStop:
-		j.terminal.reclaim(j.group)
+		j.terminal.reclaim(j.group.id)
 		j.suspend()
-	case needsTerminal || j.terminal.reclaim(j.group):
+	case needsTerminal || j.terminal.reclaim(j.group.id):
 		// Only the job was told. Our pipeline or script must stop too, for the shell to notice.
 		signal.Ignore(syscall.SIGTSTP)
 		_ = syscall.Kill(0, syscall.SIGTSTP)
@@ -165,7 +165,7 @@ func (j *Job) suspend() {
 func (j *Job) resume() {
 	j.relayedStop = false
 	if j.terminal != nil && j.terminal.alone && !j.ended {
-		j.terminal.lend(j.group)
+		j.terminal.lend(j.group.id)
 	}
-	j.send(syscall.SIGCONT)
+	j.group.send(syscall.SIGCONT)
 }
