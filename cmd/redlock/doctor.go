@@ -65,9 +65,9 @@ every node votes and none is on trial: run it between the steps of a rolling res
 
 // awaitEveryNode returns the last report. A timeout of zero is none.
 func awaitEveryNode(ctx context.Context, client *redlock.Client, timeout time.Duration) redlock.Health {
-	defer showProgress(ctx, func(ctx context.Context) string {
+	defer showProgress(ctx, func(ctx context.Context) progress {
 		health, _ := client.Health(ctx)
-		return "waiting for every node: " + missingVotes(health, len(health.Nodes))
+		return progress{text: "waiting for every node: " + missingVotes(health, len(health.Nodes))}
 	})()
 	for began := time.Now(); ; time.Sleep(pollInterval) {
 		health, _ := client.Health(ctx)

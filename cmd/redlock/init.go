@@ -60,9 +60,9 @@ func declareNew(ctx context.Context, client *redlock.Client) error {
 // awaitVotes does not wait for a minority that is down, since a lock would not.
 // Once a majority votes, the end of ctx is no failure.
 func awaitVotes(ctx context.Context, client *redlock.Client) error {
-	defer showProgress(ctx, func(ctx context.Context) string {
+	defer showProgress(ctx, func(ctx context.Context) progress {
 		health, _ := client.Health(ctx) // The report says what the error does.
-		return "waiting for the nodes: " + missingVotes(health, max(health.Quorum, health.Voting+1))
+		return progress{text: "waiting for the nodes: " + missingVotes(health, max(health.Quorum, health.Voting+1))}
 	})()
 	if err := client.Ready(ctx); err != nil {
 		return err

@@ -83,6 +83,8 @@ func flagError(cmd *cobra.Command, err error) error {
 	switch {
 	case name == "--password" || name == "--pass":
 		return fmt.Errorf("unknown flag %s, since anybody can read a command line: use --password-file or REDLOCK_PASSWORD", name)
+	case cmd.Name() == "run" && whyNotFlockFlag(name) != "":
+		return fmt.Errorf("run does not have flock's %s: %s. If the flag is the command's, put -- before the command", name, whyNotFlockFlag(name))
 	case cmd.Name() == "run":
 		return fmt.Errorf("unknown flag %s: if it is the command's, put -- before the command", printable(name))
 	}

@@ -1,6 +1,7 @@
 package main
 
-// One line on the terminal that says what a wait is for, and is gone afterwards.
+// Saying what a wait is for: on a terminal in one line that is gone afterwards, and
+// elsewhere in a line now and then.
 
 import (
 	"context"
@@ -16,42 +17,70 @@ import (
 	"github.com/redlock/redlock/internal/job"
 )
 
-// progressInterval is also how long a wait may last unexplained.
-const progressInterval = 400 * time.Millisecond
+const (
+	// progressInterval is also how long a wait may last unexplained on a terminal.
+	progressInterval = 400 * time.Millisecond
 
-// showProgress keeps the line up to date with explain until stop is called. Unless
-// stderr is a terminal and we are in its foreground, it does nothing.
-func showProgress(ctx context.Context, explain func(context.Context) string) (stop func()) {
-	fd := int(os.Stderr.Fd())
-	if !term.IsTerminal(fd) {
-		return func() {}
-	}
+	// In a log, a wait is first mentioned after one of these, and then at each logInterval.
+	logTroubleAfter = 2 * time.Second
+	logHolderAfter  = 30 * time.Second
+	logInterval     = 5 * time.Minute
+)
+
+// progress says what a wait is for.
+type progress struct {
+	text     string
+	ordinary bool // Somebody has the lock, and nothing is wrong.
+}
+
+// showProgress reports what explain says until stop is called.
+func showProgress(ctx context.Context, explain func(context.Context) progress) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		const echoed = "^C" // What may come to follow the line.
-		shown := 0
-		for pause(ctx, progressInterval) {
-			if !job.Foreground() {
-				continue
-			}
-			line := []rune("redlock: " + explain(ctx))
-			if width, _, err := term.GetSize(fd); err == nil && width > len(echoed) {
-				line = line[:min(len(line), width-len(echoed)-1)]
-			}
-			if ctx.Err() == nil {
-				fmt.Fprintf(os.Stderr, "\r%-*s", shown, string(line))
-				shown = max(shown, len(line))
-			}
-		}
-		if shown > 0 && job.Foreground() {
-			fmt.Fprintf(os.Stderr, "\r%*s\r", shown+len(echoed), "")
+		if fd := int(os.Stderr.Fd()); term.IsTerminal(fd) {
+			drawProgress(ctx, fd, explain)
+		} else {
+			logProgress(ctx, explain, func(text string) { say("%s", text) })
 		}
 	}()
 	return func() {
 		cancel()
 		<-stopped
+	}
+}
+
+// drawProgress keeps one line up to date, while we are in the terminal's foreground.
+func drawProgress(ctx context.Context, fd int, explain func(context.Context) progress) {
+	const echoed = "^C" // What may come to follow the line.
+	shown := 0
+	for pause(ctx, progressInterval) {
+		if !job.Foreground() {
+			continue
+		}
+		line := []rune("redlock: " + explain(ctx).text)
+		if width, _, err := term.GetSize(fd); err == nil && width > len(echoed) {
+			line = line[:min(len(line), width-len(echoed)-1)]
+		}
+		if ctx.Err() == nil {
+			fmt.Fprintf(os.Stderr, "\r%-*s", shown, string(line))
+			shown = max(shown, len(line))
+		}
+	}
+	if shown > 0 && job.Foreground() {
+		fmt.Fprintf(os.Stderr, "\r%*s\r", shown+len(echoed), "")
+	}
+}
+
+// logProgress keeps quiet about a short wait for a holder, since cron mails any output.
+func logProgress(ctx context.Context, explain func(context.Context) progress, log func(string)) {
+	began := time.Now()
+	for next := logTroubleAfter; pause(ctx, next); {
+		if p := explain(ctx); ctx.Err() == nil && (!p.ordinary || time.Since(began) >= logHolderAfter) {
+			log(p.text)
+			next = logInterval
+		}
 	}
 }
 
@@ -65,20 +94,20 @@ func pause(ctx context.Context, d time.Duration) bool {
 }
 
 // obstacle says what keeps a caller from the lock.
-func obstacle(ctx context.Context, client *redlock.Client, name string) string {
+func obstacle(ctx context.Context, client *redlock.Client, name string) progress {
 	status, err := client.Inspect(ctx, name)
 	if err == nil && status.Held {
-		return heldBy(status)
+		return progress{text: heldBy(status), ordinary: true}
 	}
 	switch health, noQuorum := client.Health(ctx); {
 	case health.Voting < health.Quorum:
-		return missingVotes(health, health.Quorum)
+		return progress{text: missingVotes(health, health.Quorum)}
 	case noQuorum != nil:
-		return describe(noQuorum)
+		return progress{text: describe(noQuorum)}
 	case err != nil:
-		return "the nodes cannot rule out a holder"
+		return progress{text: "the nodes cannot rule out a holder"}
 	}
-	return "others are ahead in line"
+	return progress{text: "others are ahead in line", ordinary: true}
 }
 
 func heldBy(status redlock.Status) string {

@@ -1,7 +1,8 @@
 package main
 
 // The run command: its flags, and the steps from finding the program to
-// releasing the lock. What happens while the program runs is in supervise.go.
+// releasing the lock. The wait is in acquire.go, and what happens while the program
+// runs is in supervise.go.
 
 import (
 	"cmp"
@@ -77,9 +78,9 @@ Exits with COMMAND's status (128+n for signal n), or:
 	f := cmd.Flags()
 	r.given = f.Changed
 	f.BoolVarP(&r.noWait, "nonblock", "n", false, "fail at once if the lock is held")
-	f.VarP(&r.wait, "wait", "w", "fail if the lock is not free within this long (default: no limit)")
+	f.VarP(&r.wait, "wait", "w", "fail this long after the first refusal (default: no limit)")
 	f.IntVarP(&r.heldStatus, "conflict-exit-code", "E", exitHeld, "exit `code` if -n or -w finds the lock held")
-	f.BoolVarP(&r.shared, "shared", "s", false, "share the lock with other readers")
+	addFlockFlags(f, &r.shared)
 	f.IntVar(&r.permits, "permits", 0, "let this `number` of commands hold the lock at once")
 	f.Var(&r.minHold, "min-hold", "keep the lock taken this long, even if the command ends sooner")
 	f.Var(&r.maxHold, "max-hold", "have the command dead by this long after the grant")
@@ -94,14 +95,16 @@ func (r *runner) checkArguments(cmd *cobra.Command, args []string) error {
 	switch names := cmd.ArgsLenAtDash(); {
 	case names == 0 || len(args) == 0:
 		return errors.New("the lock's name is missing: " + form)
+	case len(args) == 1 && isDescriptor(args[0]):
+		return errors.New("a file descriptor cannot hold the lock, since redlock must keep running to renew it: " + form)
 	case len(args) == 1:
 		return errors.New("the command is missing: " + form)
 	case names < 0:
 		return errors.New("put -- before the command: " + form)
 	case names > 1:
 		return errors.New("there must be one name before --: put quotes around a name or a node list that has spaces")
-	case r.shared && r.given("permits"):
-		return errors.New("--shared and --permits are different kinds of lock: choose one")
+	case r.given("permits") && (r.shared || r.given("exclusive") || r.given("e")):
+		return errors.New("--shared, --exclusive and --permits are different kinds of lock: choose one")
 	case r.heldStatus < 0 || r.heldStatus > 255:
 		return fmt.Errorf("-E is %d, and must be from 0 to 255", r.heldStatus)
 	}
@@ -173,55 +176,6 @@ func startError(program string, err error) error {
 		reason += "; a script needs a #! line"
 	}
 	return &exitError{status, fmt.Errorf("%s: %s", printable(program), reason)}
-}
-
-// acquire waits for the lock. A signal ends the wait, and is returned, perhaps
-// along with a lease that won the race.
-func (r *runner) acquire(ctx context.Context) (lease *redlock.Lease, interruption syscall.Signal, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stop := showProgress(ctx, func(ctx context.Context) string {
-		return fmt.Sprintf("waiting for %s: %s", printable(r.name), obstacle(ctx, r.client, r.name))
-	})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		lease, err = r.lock(ctx)
-	}()
-	select {
-	case <-done:
-	case received := <-r.signals:
-		interruption, _ = received.(syscall.Signal)
-		cancel()
-		<-done
-	}
-	stop()
-	if errors.Is(err, redlock.ErrHeld) {
-		if r.heldStatus == 0 { // To this caller it is no failure, and cron mails any output.
-			err = nil
-		}
-		err = &exitError{r.heldStatus, err}
-	}
-	return lease, interruption, err
-}
-
-func (r *runner) lock(ctx context.Context) (*redlock.Lease, error) {
-	options := []redlock.Option{redlock.WithMinHold(time.Duration(r.minHold)), redlock.WithMaxHold(time.Duration(r.maxHold))}
-	if r.label != "" {
-		options = append(options, redlock.WithLabel(r.label))
-	}
-	if r.noWait {
-		options = append(options, redlock.WithWait(0))
-	} else if r.given("wait") {
-		options = append(options, redlock.WithWait(time.Duration(r.wait)))
-	}
-	switch {
-	case r.shared:
-		return r.client.RWMutex(r.name, options...).RLock(ctx)
-	case r.given("permits"):
-		return r.client.Semaphore(r.name, r.permits, options...).Lock(ctx)
-	}
-	return r.client.Mutex(r.name, options...).Lock(ctx)
 }
 
 // release unlocks, if there is a lease, and closes the client. Of a lease that

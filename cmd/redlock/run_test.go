@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 )
@@ -160,4 +161,55 @@ func TestDaemonInItsOwnSessionDoesNotKeepTheLock(t *testing.T) {
 	r := embeddedRig(t)
 	r.run(0, "run", "x", "--", "sh", "-c", "exec 3<&0; setsid cat <&3 >/dev/null 2>&1 &")
 	r.hold("x", redlock.WithWait(0))
+}
+
+func TestIgnoredSignalsAreInherited(t *testing.T) {
+	if out, _ := exec.Command("go", "env", "CGO_ENABLED").Output(); strings.TrimSpace(string(out)) != "1" {
+		t.Skip("only a build with cgo can see them")
+	}
+	r := embeddedRig(t)
+	for name, s := range map[string]syscall.Signal{"PIPE": syscall.SIGPIPE, "TERM": syscall.SIGTERM, "USR1": syscall.SIGUSR1} {
+		command := "kill -" + name + " $$ && echo survived"
+		r.startProgram("sh", "-c", "trap '' "+name+`; exec redlock run x -- sh -c "$0"`, command).exits(0).prints("survived")
+		r.run(128+int(s), "run", "x", "--", "sh", "-c", command)
+	}
+}
+
+func TestFlocksFlagsWork(t *testing.T) {
+	r := embeddedRig(t)
+	r.start("run", "-s", "x", "--", "sh", "-c", idle).prints("ready")
+	for flags, status := range map[string]int{
+		"-nx": 75, "-s -e --nb": 75, "--exclusive --nonblocking": 75, "--timeout .1": 75, "-x -s --nb": 0,
+	} {
+		r.run(status, strings.Fields("run "+flags+" x -- true")...)
+	}
+}
+
+func TestWaitWithoutATerminalSaysWhatIsWrong(t *testing.T) {
+	r := embeddedRig(t)
+	r.Node(0).Stop()
+	r.Node(1).Stop()
+	p := r.start("run", "x", "--", "echo", "ran").says("redlock: waiting for x: 1 of 3 nodes vote", r.Node(0).Addr(), "refused")
+	p.signal(syscall.SIGTERM)
+	equal(t, "lines", strings.Count(p.exits(128+15).omits("\r").stderr.String(), "\n"), 1)
+}
+
+func TestShortWaitCountsFromTheFirstRefusal(t *testing.T) {
+	r := embeddedRig(t)
+	r.hold("held")
+	for i := range r.Len() {
+		r.Node(i).Delay(20 * time.Millisecond)
+	}
+	r.run(0, "run", "-w", ".001", "free", "--", "true")
+	r.run(75, "run", "-w", ".001", "held", "--", "true")
+}
+
+func TestConnectingHasATimeLimitOfItsOwn(t *testing.T) {
+	r := usedRig(t, 1)
+	r.do(0, "ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all")
+	r.Node(0).Delay(250 * time.Millisecond)
+	r.with("REDLOCK_PASSWORD=pw").run(0, "run", "-n", "--node-timeout=1", "--user=app", "--nodes="+serveTLS(r, r.Node(0).Addr()),
+		"--tls-ca=cert.pem", "--tls-server-name=node.test", "--tls-cert=cert.pem", "--tls-key=key.pem", "x", "--", "true")
+	r.Node(0).Partition()
+	r.run(69, "run", "-n", "--node-timeout=.1", "x", "--", "true").says("no answer")
 }

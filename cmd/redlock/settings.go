@@ -1,12 +1,10 @@
 package main
 
-// How to reach the nodes: flags, the variables behind them, and the files they name.
+// How to reach the nodes: flags, and the variables behind them. login.go reads the files that they name.
 
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -19,7 +17,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/node"
 )
 
 type settings struct {
@@ -142,6 +139,10 @@ func splitNodes(list string) ([]string, error) {
 	if len(nodes) == 0 {
 		return nil, errors.New("no nodes: set REDLOCK_NODES or --nodes, as in redis1:6379,redis2:6379,redis3:6379; `redlock dev` runs some to try")
 	}
+	for i := range nodes {
+		unquote(nodes[i : i+1])
+	}
+	unquote(nodes)
 	// The halves of a password that was split would pass for hosts, and be printed as such.
 	lastURL := 0
 	for i, text := range nodes {
@@ -155,64 +156,16 @@ func splitNodes(list string) ([]string, error) {
 	return nodes, nil
 }
 
-// credentials overrides each half of an address's login that has a setting.
-func (s *settings) credentials(nodes []string) (func(context.Context, string) (string, string, error), error) {
-	password, err := s.password()
-	if err != nil || s.user == "" && password == "" {
-		return nil, err
-	}
-	logins := map[string]node.Address{}
-	for _, text := range nodes {
-		address, _ := node.ParseAddress(text) // New reports a bad one.
-		logins[address.Addr] = address
-	}
-	return func(_ context.Context, addr string) (string, string, error) {
-		return cmp.Or(s.user, logins[addr].User), cmp.Or(password, logins[addr].Password), nil
-	}, nil
-}
-
-// password drops line endings, and keeps spaces: they may be part of it.
-func (s *settings) password() (string, error) {
-	if s.passwordFile == "" {
-		return strings.TrimRight(os.Getenv("REDLOCK_PASSWORD"), "\r\n"), nil
-	}
-	content, err := os.ReadFile(s.passwordFile)
-	if err != nil {
-		// Without the path, in case that is the password itself.
-		return "", fmt.Errorf("--password-file: %w", errors.Unwrap(err))
-	}
-	password := strings.Trim(strings.TrimPrefix(string(content), "\uFEFF"), "\r\n")
-	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
-		return "", errors.New("--password-file: the file must hold the password alone, as one line of UTF-8")
-	}
-	return password, nil
-}
-
-// tlsConfig is nil unless a setting asks for TLS.
-func (s *settings) tlsConfig() (config *tls.Config, err error) {
-	if s.tls || cmp.Or(s.tlsCA, s.tlsCert, s.tlsKey, s.tlsServerName) != "" {
-		config = &tls.Config{MinVersion: tls.VersionTLS12, ServerName: s.tlsServerName}
-	}
-	if s.tlsCA != "" {
-		authorities, err := os.ReadFile(s.tlsCA)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-ca: %w", err)
-		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("--tls-ca: %s has no PEM certificate", printable(s.tlsCA))
+// unquote drops a pair of quotes around the entries, as an env file leaves them. A
+// lone quote stays, since it may begin a password.
+func unquote(entries []string) {
+	first, last := &entries[0], &entries[len(entries)-1]
+	for _, quote := range []string{`"`, "'"} {
+		if strings.HasPrefix(*first, quote) && strings.HasSuffix(*last, quote) {
+			*first = strings.TrimPrefix(*first, quote)
+			*last = strings.TrimSuffix(*last, quote)
 		}
 	}
-	if s.tlsCert == "" && s.tlsKey != "" {
-		return nil, errors.New("--tls-key needs --tls-cert")
-	}
-	if s.tlsCert != "" {
-		certificate, err := tls.LoadX509KeyPair(s.tlsCert, cmp.Or(s.tlsKey, s.tlsCert))
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert, --tls-key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
 }
 
 // duration is a flag that takes a bare number as seconds, as flock(1) and sleep(1) do.

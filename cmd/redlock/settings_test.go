@@ -5,13 +5,18 @@ package main_test
 // Input as people type it, mistakes, and secrets.
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"io"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +27,11 @@ func TestNodeListsWorkHoweverTheyAreSplit(t *testing.T) {
 	for _, separator := range []string{" ", ", ", "\r\n", "\t,\n"} {
 		list := separator + strings.Join(r.Addrs(), separator) + separator
 		r.with("REDLOCK_NODES="+list).run(0, "doctor").prints("3 of 3 nodes")
+	}
+	for _, quote := range []string{`"`, "'"} {
+		for _, separator := range []string{",", quote + ", " + quote} {
+			r.with("REDLOCK_NODES="+quote+strings.Join(r.Addrs(), separator)+quote).run(0, "doctor").prints("3 of 3 nodes")
+		}
 	}
 	r.run(0, "doctor", "--nodes", r.Node(0).Addr(), "--nodes", "redis://"+r.Node(1).Addr()).prints("2 of 2 nodes")
 }
@@ -53,6 +63,11 @@ func TestMistakesAreUsageErrorsThatNameTheCause(t *testing.T) {
 		"run x echo -n hi":               "put -- before the command",
 		"run x ls -l":                    "put -- before the command",
 		"run -s --permits 2 x -- true":   "choose one",
+		"run -x --permits 2 x -- true":   "choose one",
+		"run -o x -- true":               "none to close",
+		"run --no-fork x -- true":        "keep running to renew",
+		"run x -c true":                  "sh -c",
+		"run -n 9":                       "file descriptor",
 		"run --permits 0 x -- true":      "permits",
 		"run -E 256 x -- true":           "0 to 255",
 		"run -w 1,5 x -- true":           "number of seconds",
@@ -96,6 +111,46 @@ func TestPasswordComesFromAFileTheEnvironmentOrTheURL(t *testing.T) {
 	r.with("REDLOCK_PASSWORD=wrong-s3cret").run(69, "doctor", "--verbose").prints("denied", "check the user").omits("s3cret")
 }
 
+// outliveRotation has a command go on after the rotation for longer than its lease
+// would last if new connections were refused.
+func outliveRotation(r *rig, rotate func(), flags ...string) {
+	p := r.start(slices.Concat([]string{"run", "--restart-guard=3"}, flags, []string{"x", "--", "sh", "-c", "echo ready; cat; sleep 5"})...)
+	p.prints("ready")
+	rotate()
+	p.stdin.Close()
+	p.exits(0)
+}
+
+func TestJobOutlivesTheRotationOfItsPassword(t *testing.T) {
+	r := usedRig(t, 1)
+	r.do(0, "ACL", "SETUSER", "app", "on", ">old", ">new", "~*", "&*", "+@all")
+	r.write("password", "old", 0o600)
+	outliveRotation(r, func() {
+		r.write("password", "new", 0o600)
+		r.do(0, "ACL", "SETUSER", "app", "<old")
+	}, "--user=app", "--password-file=password")
+}
+
+func TestJobKeepsItsPasswordWhileTheFileIsEmpty(t *testing.T) {
+	r := usedRig(t, 1)
+	r.do(0, "ACL", "SETUSER", "app", "on", ">old", "~*", "&*", "+@all")
+	r.write("password", "old", 0o600)
+	outliveRotation(r, func() { r.write("password", "", 0o600) }, "--user=app", "--password-file=password")
+}
+
+func TestPasswordFromAPipeIsReadOnce(t *testing.T) {
+	r := usedRig(t, 1)
+	r.do(0, "ACL", "SETUSER", "app", "on", ">pw", "~*", "&*", "+@all")
+	r.startProgram("sh", "-c", "mkfifo password; echo pw >password & exec redlock doctor --user=app --password-file=password").exits(0)
+}
+
+func TestJobOutlivesTheRotationOfItsCertificate(t *testing.T) {
+	r := usedRig(t, 1)
+	nodes := "--nodes=" + serveTLS(r, r.Node(0).Addr())
+	r.startProgram("cp", "cert.pem", "ca.pem").exits(0)
+	outliveRotation(r, func() { newCertificate(r) }, nodes, "--tls-ca=ca.pem", "--tls-server-name=node.test", "--tls-cert=cert.pem", "--tls-key=key.pem")
+}
+
 func TestPasswordIsNeverPrinted(t *testing.T) {
 	r := embeddedRig(t)
 	url := "redis://:s3cret@" + r.Node(0).Addr()
@@ -129,8 +184,8 @@ func TestTLSFilesAreUsed(t *testing.T) {
 	r.run(69, "doctor", nodes, "--tls").prints("certificate", "--tls-ca")
 }
 
-// serveTLS fronts a node with a listener that has, and demands, the certificate in cert.pem.
-func serveTLS(r *rig, node string) string {
+// newCertificate writes cert.pem and key.pem.
+func newCertificate(r *rig) tls.Certificate {
 	public, private, err := ed25519.GenerateKey(nil)
 	must(r.t, err)
 	template := &x509.Certificate{DNSNames: []string{"node.test"}, NotAfter: time.Now().Add(time.Hour)}
@@ -140,9 +195,21 @@ func serveTLS(r *rig, node string) string {
 	must(r.t, err)
 	r.write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})), 0o600)
 	r.write("key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})), 0o600)
+	return tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: private}
+}
+
+// serveTLS fronts a node with a listener that has a new certificate, and demands the one that is in cert.pem at the time.
+func serveTLS(r *rig, node string) string {
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
-		Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}},
+		Certificates: []tls.Certificate{newCertificate(r)},
 		ClientAuth:   tls.RequireAnyClientCert,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			file, err := os.ReadFile(filepath.Join(r.dir, "cert.pem"))
+			if block, _ := pem.Decode(file); block == nil || !bytes.Equal(block.Bytes, state.PeerCertificates[0].Raw) {
+				return errors.Join(err, errors.New("the certificate is out of date"))
+			}
+			return nil
+		},
 	})
 	must(r.t, err)
 	r.t.Cleanup(func() { listener.Close() })

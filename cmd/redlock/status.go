@@ -94,7 +94,7 @@ one that is dead or cut off, this waits up to the restart guard.`,
 			if err != nil && !errors.Is(err, redlock.ErrNoQuorum) { // ForceUnlock waits until the nodes can tell.
 				return err
 			}
-			stop := showProgress(ctx, func(ctx context.Context) string { return revocationProgress(ctx, client, args[0]) })
+			stop := showProgress(ctx, func(ctx context.Context) progress { return progress{text: revocationProgress(ctx, client, args[0])} })
 			err = client.ForceUnlock(ctx, args[0])
 			stop()
 			if err != nil {
@@ -120,7 +120,7 @@ func revocationProgress(ctx context.Context, client *redlock.Client, name string
 	status, err := client.Inspect(ctx, name)
 	switch {
 	case err != nil:
-		return "waiting for the nodes: " + obstacle(ctx, client, name)
+		return "waiting for the nodes: " + obstacle(ctx, client, name).text
 	case status.Held:
 		return fmt.Sprintf("waiting for the lease to end, %v at most: %s", status.TimeLeft.Round(time.Second), heldBy(status))
 	}
