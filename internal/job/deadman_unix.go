@@ -24,54 +24,28 @@ const deadmanName = "redlock-deadman"
 // deadmanTick is how often it reads the clock, since its timer stands still in a suspend.
 const deadmanTick = 50 * time.Millisecond
 
-type deadman struct {
-	*helper
-	report *os.File // It writes a byte here just before it kills.
-}
+// deadman writes a byte to its output just before it kills.
+type deadman struct{ *helper }
 
-func startDeadman() (*deadman, error) {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	defer w.Close()
-	h, err := startHelper(deadmanName, &syscall.SysProcAttr{Setsid: true}, w.Fd())
-	if err != nil {
-		r.Close()
-		return nil, err
-	}
-	return &deadman{h, r}, nil
+func startDeadman() (deadman, error) {
+	h, err := startHelper(deadmanName, &syscall.SysProcAttr{Setsid: true})
+	return deadman{h}, err
 }
 
 // arm replaces the group and the deadline, which is by systemClock. A deadman that
 // is gone or stuck must not hold up the caller, who enforces the deadline too.
-func (d *deadman) arm(g group, deadline time.Duration) {
+func (d deadman) arm(g group, deadline time.Duration) {
 	_ = d.input.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
 	fmt.Fprintln(d.input, g.id, g.leaderGone, int64(deadline))
 }
 
 // fired reports whether the deadman has killed the group. It tells that once.
-func (d *deadman) fired() bool {
-	if !readable(d.report, 0) {
+func (d deadman) fired() bool {
+	if !readable(d.output, 0) {
 		return false
 	}
-	n, _ := d.report.Read(make([]byte, 1)) // Nothing, if it was killed itself.
+	n, _ := d.output.Read(make([]byte, 1)) // Nothing, if it was killed itself.
 	return n > 0
-}
-
-func (d *deadman) dismiss() {
-	d.helper.dismiss()
-	d.report.Close()
-}
-
-// readable waits that long at most for data, or for the end of it.
-func readable(pipe *os.File, wait time.Duration) bool {
-	for {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pipe.Fd()), Events: unix.POLLIN}}, int(wait.Milliseconds()))
-		if err != unix.EINTR {
-			return ready > 0
-		}
-	}
 }
 
 // systemClock is a monotonic time that, unlike Go's, two processes can compare.

@@ -10,6 +10,9 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Main returns at once, unless this process was started as a helper of a [Job].
@@ -40,28 +43,32 @@ func keepIgnoring() {
 }
 
 type helper struct {
-	pid   int                // 0 once it has been waited for.
-	ended syscall.WaitStatus // How, once it has.
-	input *os.File           // A pipe to its stdin, which also closes if this process dies.
+	pid    int                // 0 once it has been waited for.
+	ended  syscall.WaitStatus // How, once it has.
+	input  *os.File           // A pipe to its stdin, which also closes if this process dies.
+	output *os.File           // One from its stdout.
 }
 
-// startHelper gives it the descriptors from 1 on, if there are any.
-func startHelper(name string, attr *syscall.SysProcAttr, descriptors ...uintptr) (*helper, error) {
+func startHelper(name string, attr *syscall.SysProcAttr) (*helper, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	r, w, err := os.Pipe()
-	if err != nil {
+	h := new(helper)
+	var stdin, stdout *os.File
+	if stdin, h.input, err = os.Pipe(); err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	pid, err := syscall.ForkExec(self, []string{name}, &syscall.ProcAttr{Files: append([]uintptr{r.Fd()}, descriptors...), Sys: attr})
+	defer stdin.Close()
+	if h.output, stdout, err = os.Pipe(); err == nil {
+		defer stdout.Close()
+		h.pid, err = syscall.ForkExec(self, []string{name}, &syscall.ProcAttr{Files: []uintptr{stdin.Fd(), stdout.Fd()}, Sys: attr})
+	}
 	if err != nil {
-		w.Close()
+		h.dismiss()
 		return nil, fmt.Errorf("%s: %w", self, err)
 	}
-	return &helper{pid: pid, input: w}, nil
+	return h, nil
 }
 
 // note takes the end of any child. It and dismiss accept nil, for no helper.
@@ -79,6 +86,7 @@ func (h *helper) dismiss() {
 		h.wait(0)
 	}
 	h.input.Close()
+	h.output.Close()
 }
 
 // wait leaves no zombie. With WUNTRACED it also returns if the helper stops.
@@ -87,5 +95,15 @@ func (h *helper) wait(options int) {
 	pid, err := syscall.Wait4(h.pid, &status, options, nil)
 	if err == nil && (status.Exited() || status.Signaled()) {
 		h.note(pid, status)
+	}
+}
+
+// readable waits that long at most for data, or for the end of it.
+func readable(pipe *os.File, wait time.Duration) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(pipe.Fd()), Events: unix.POLLIN}}, int(wait.Milliseconds()))
+		if err != unix.EINTR {
+			return ready > 0
+		}
 	}
 }

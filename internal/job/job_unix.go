@@ -15,9 +15,9 @@ import (
 // Job is a command's process group.
 type Job struct {
 	outcome
-	deadman  *deadman
+	deadman  deadman
 	terminal *terminal     // Nil without a controlling one.
-	witness  *helper       // Nil without a terminal.
+	witness  witness       // Missing without a terminal.
 	group    group         // The command is its leader.
 	deadline time.Duration // By systemClock.
 	signals  chan<- os.Signal
@@ -33,7 +33,11 @@ func New() (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Job{deadman: d, terminal: openTerminal()}, nil
+	j := &Job{deadman: d, terminal: openTerminal()}
+	if j.terminal != nil {
+		j.witness = startWitness()
+	}
+	return j, nil
 }
 
 // Start runs cmd, whose streams must be files, and has signals receive all that
@@ -54,9 +58,7 @@ func (j *Job) Start(cmd *exec.Cmd, deadline time.Time, signals chan<- os.Signal)
 	}
 	j.group.id = cmd.Process.Pid
 	j.SetDeadline(deadline)
-	if j.terminal != nil {
-		j.witness = startWitness(j.group)
-	}
+	j.witness.join(j.group)
 	return cmd.Process.Release() // Poll waits for it, to hear of stops too.
 }
 
@@ -131,13 +133,14 @@ func (j *Job) finish(status syscall.WaitStatus) {
 	}
 	if j.terminal.reclaim(j.group.id) && status.Signaled() {
 		j.terminal.restoreModes()
-		j.keyboardInterrupt = j.signal == syscall.SIGINT && !j.relayedInterrupt && sawInterrupt(j.witness)
+		j.keyboardInterrupt = j.signal == syscall.SIGINT && !j.relayedInterrupt && j.witness.sawInterrupt()
 	}
 }
 
 // Close gives up the deadline. The job must be done, or never started.
 func (j *Job) Close() {
 	j.deadman.dismiss()
+	j.witness.dismiss()
 }
 
 // PassInterrupt makes this process die of SIGINT if Ctrl-C ended the command. A

@@ -22,7 +22,7 @@ func TestDeadmanCountsASuspend(t *testing.T) {
 	defer r.Close()
 	defer w.Close()
 	want := group{id: 42, leaderGone: true}
-	(&deadman{helper: &helper{input: w}}).arm(want, time.Hour)
+	deadman{&helper{input: w}}.arm(want, time.Hour)
 
 	// The clock jumps while the deadman sleeps, and no timer knows of it.
 	var readings atomic.Int64

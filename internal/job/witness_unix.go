@@ -7,10 +7,12 @@ package job
 // a witness sits in the group for as long as the command runs, and dies of SIGINT too.
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 // witnessName is its argv[0].
@@ -23,24 +25,40 @@ func init() {
 	}
 }
 
-// startWitness returns nil if it fails. Ctrl-C then ends only the command.
-func startWitness(g group) *helper {
-	witness, _ := startHelper(witnessName, &syscall.SysProcAttr{Setpgid: true, Pgid: g.id})
-	return witness
+// witness is missing if its helper is nil. Ctrl-C then ends only the command.
+type witness struct{ *helper }
+
+// startWitness gives it a group of its own. In the command's, a stop signal could reach
+// it before its exec, and this process would wait for that exec without end.
+func startWitness() witness {
+	h, _ := startHelper(witnessName, &syscall.SysProcAttr{Setpgid: true})
+	return witness{h}
 }
 
-// sawInterrupt lets a witness end, and reports whether its group had a SIGINT.
-func sawInterrupt(witness *helper) bool {
-	if witness == nil {
+// join returns once the witness is in g, or after a second.
+func (w witness) join(g group) {
+	if w.helper != nil {
+		fmt.Fprintln(w.input, g.id)
+		readable(w.output, time.Second)
+	}
+}
+
+// sawInterrupt lets the witness end, and reports whether its group had a SIGINT.
+func (w witness) sawInterrupt() bool {
+	if w.helper == nil {
 		return false
 	}
-	if witness.input.Close(); witness.pid != 0 && syscall.Kill(witness.pid, syscall.SIGCONT) == nil {
-		witness.wait(syscall.WUNTRACED)
+	if w.input.Close(); w.pid != 0 && syscall.Kill(w.pid, syscall.SIGCONT) == nil {
+		w.wait(syscall.WUNTRACED)
 	}
-	return witness.ended.Signaled() && witness.ended.Signal() == syscall.SIGINT
+	return w.ended.Signaled() && w.ended.Signal() == syscall.SIGINT
 }
 
 func runWitness() {
 	signal.Ignore(syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
-	_, _ = os.Stdin.Read(make([]byte, 1)) // Nothing is ever written.
+	var id int
+	if _, err := fmt.Scanln(&id); err == nil && syscall.Setpgid(0, id) == nil {
+		fmt.Println()
+		_, _ = os.Stdin.Read(make([]byte, 1)) // Nothing more is written.
+	}
 }
