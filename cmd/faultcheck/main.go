@@ -38,6 +38,7 @@ type checker struct {
 	duration  time.Duration
 	limit     time.Duration
 	parallel  int
+	faults    []string
 	simulated bool
 }
 
@@ -67,6 +68,7 @@ func newCommand() *cobra.Command {
 	cmd.Flags().DurationVar(&c.duration, "duration", 10*time.Second, "how long each run has faults")
 	cmd.Flags().DurationVar(&c.limit, "limit", 0, "real time to share among the runs, which end early to fit; with --broken, for each variant")
 	cmd.Flags().BoolVar(&c.simulated, "sim", false, "run in the simulator, on fake time")
+	cmd.Flags().StringSliceVar(&c.faults, "faults", nil, "deal only these kinds of fault, such as 'flush,fade out'")
 	cmd.Flags().IntVar(&c.parallel, "parallel", 1, "runs at a time")
 	cmd.Flags().BoolVar(&broken, "broken", false, "check the checker: run each broken variant until it is caught")
 	return cmd
@@ -115,7 +117,7 @@ func (c *checker) runSeeds(ctx context.Context, client string, more func(faultch
 					return
 				}
 				result, err := faultcheck.Run(ctx, faultcheck.Options{
-					Seed: seed, Duration: c.duration, Simulated: c.simulated, Client: client, Limit: limit,
+					Seed: seed, Duration: c.duration, Simulated: c.simulated, Client: client, Limit: limit, Faults: c.faults,
 				})
 				mu.Lock()
 				if err == nil && ctx.Err() == nil && !more(result) {

@@ -13,7 +13,7 @@ import (
 // A backend makes the things that faults act on.
 type backend interface {
 	startNodes(r *run) ([]node, error)
-	// connect returns a client of all nodes that no fault touches.
+	// connect returns a client that no fault touches. Nodes defaults to all.
 	connect(config redlock.Config) (*redlock.Client, error)
 	// newComputer returns a place for a client to run, and its own link to each node.
 	newComputer() (computer, []link, error)
@@ -32,6 +32,15 @@ type node interface {
 	StartReplica() error
 	Promote() error
 	Evict() error
+	StepClock(time.Duration) error
+	StartSpare() error
+	Replace() error
+	PromoteUnsynced() error
+	PromoteBesideOld() error
+	StopOld()
+	Resync(time.Duration) error
+	Addr() string
+	Do(cmd string, args ...any) (any, error)
 }
 
 // link is what cluster.Link and sim.Link have in common.
@@ -66,7 +75,12 @@ type client struct {
 	lives int
 }
 
-func (c *client) beginLife() error {
+func (c *client) beginLife(s settings) error {
 	c.lives++
-	return c.start(life{Client: c.index, Process: fmt.Sprintf("%d.%d", c.index, c.lives), Seed: c.run.Seed, Clock: c.run.ledger.clock})
+	return c.start(life{Client: c.index, Process: fmt.Sprintf("%d.%d", c.index, c.lives), Seed: c.run.Seed, Clock: c.run.ledger.clock, Settings: s})
+}
+
+func (c *client) restart(s settings) error {
+	c.kill()
+	return c.beginLife(s)
 }

@@ -15,8 +15,8 @@ import (
 
 // The fixed runs have each size of cluster and each eviction policy.
 var (
-	realRuns      = fixedRuns(Options{Duration: 8 * time.Second}, 1, 2, 9)
-	simulatedRuns = fixedRuns(Options{Duration: 15 * time.Second, Simulated: true}, 1, 2, 9)
+	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 34, 96, 98)
+	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 29, 52, 84)
 )
 
 func fixedRuns(opts Options, seeds ...uint64) (runs []Options) {
@@ -41,7 +41,7 @@ func needServer(t *testing.T) {
 func TestPromisesHoldUnderFaults(t *testing.T) {
 	needServer(t)
 	if testing.Short() {
-		t.Skip("takes half a minute")
+		t.Skip("takes most of a minute")
 	}
 	checkFixedRuns(t, self(t), realRuns)
 }
@@ -109,6 +109,36 @@ func TestFixedSeedsScheduleEveryFault(t *testing.T) {
 			if slices.ContainsFunc(faults, func(f fault) bool { return f.kind == kind }) != possible {
 				t.Errorf("%q is scheduled: %t, with Simulated: %t", kind.name, !possible, runs[0].Simulated)
 			}
+		}
+	}
+}
+
+func TestFaultsThatMustStayApartDo(t *testing.T) {
+	for seed := range uint64(9) {
+		faults, pairs := newPlan(Options{Seed: seed, Duration: 10 * time.Minute, Simulated: true}).faults, 0
+		for i, first := range faults {
+			for _, next := range faults[i+1:] {
+				if gap, apart := first.kind.gap(next.kind); apart {
+					if pairs++; next.at < first.plannedEnd()+gap {
+						t.Fatalf("seed %d: %v is too close to %v", seed, first, next)
+					}
+				}
+			}
+		}
+		if pairs == 0 {
+			t.Errorf("seed %d has no such faults", seed)
+		}
+	}
+}
+
+func TestOnlyTheNamedFaultsAreDealt(t *testing.T) {
+	faults := newPlan(Options{Duration: time.Minute, Faults: []string{"flush"}}).faults
+	if len(faults) == 0 || slices.ContainsFunc(faults, func(f fault) bool { return f.kind != flush }) {
+		t.Errorf("got %v", faults)
+	}
+	for _, name := range []string{"flood", "drift"} { // The second needs the simulator.
+		if _, err := Run(t.Context(), Options{Faults: []string{name}}); err == nil || !strings.Contains(err.Error(), "flush") {
+			t.Errorf("%s: got %v, want a list of the kinds", name, err)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Every kind of fault, and how it is inflicted and undone.
+// The faults of nodes, links and clients. kinds.go lists every kind.
 
 package faultcheck
 
@@ -12,63 +12,8 @@ import (
 // errBusy says that a fault was skipped, because another had its victims.
 var errBusy = errors.New("the victims are busy")
 
-type target int
-
-const (
-	onNodes    target = iota
-	onLinks           // Between the nodes and one client, or now and then all.
-	onAllLinks        // Between the nodes and every client.
-	onClient
-)
-
-// An inflictor begins a fault, calls wait, and leaves its victims working again.
-type inflictor func(r *run, f fault, wait func()) error
-
-type faultKind struct {
-	name      string
-	weight    int // Its cards in the deck.
-	target    target
-	reach     reach
-	longest   time.Duration
-	inflict   inflictor
-	delays    bool // It uses fault.delay.
-	forgets   bool // Its nodes lose data, and are then guarded.
-	simulated bool // Only the simulator can inflict it.
-}
-
-var faultKinds = []*faultKind{
-	forgetting("crash", guard, crash, node.Restart),
-	forgetting("restart empty", ms, nil, node.Restart),
-	forgetting("restart from a snapshot", ttl, node.Snapshot, node.RestartFromSnapshot),
-	forgetting("promote a lagging replica", 2*guard, node.StartReplica, node.Promote),
-	evict,
-	{name: "restart unseen", weight: 2, target: onLinks, reach: mostNodes, longest: guard, inflict: restartUnseen, forgets: true},
-	{name: "hang", weight: 1, reach: mostlyOneNode, longest: guard, inflict: onEachNode(node.Hang, node.Heal)},
-
-	breaking("partition", 3, 3*guard/2, link.Partition),
-	breaking("drop replies", 2, guard, link.DropReplies),
-	breaking("reset connections", 2, ms, link.ResetConnections),
-	breaking("drop messages", 2, guard, link.DropMessages),
-	delaying("delay messages", 2, anyNodes, link.DelayMessages),
-	delaying("delay requests", 2, anyNodes, link.DelayRequests),
-	delaying("delay replies", 3, mostNodes, link.DelayReplies),
-	{name: "fade out", weight: 2, target: onLinks, reach: mostNodes, longest: 2 * guard, inflict: fadeOut},
-	splitting("split", 1, link.Partition),
-	// Each half of the nodes hears of some waiters late, so they pick different heads.
-	splitting("split heads", 2, func(l link) { l.DelayRequests(20 * ms) }),
-
-	{name: "pause a client", weight: 2, target: onClient, reach: oneNode, longest: 3 * guard / 2, inflict: onOneClient(pauseClient)},
-	{name: "kill a client", weight: 1, target: onClient, reach: oneNode, longest: ttl / 2, inflict: onOneClient(killClient)},
-
-	{name: "suspend a client", weight: 2, target: onClient, reach: oneNode, longest: 3 * guard / 2, inflict: onOneClient(suspendClient), simulated: true},
-	{name: "drift", weight: 2, target: onAllLinks, reach: mostNodes, longest: guard, inflict: drift, simulated: true},
-}
-
-// evict is dealt only if the nodes' policy allows it.
-var evict = forgetting("evict", ms, nil, node.Evict)
-
-func forgetting(name string, longest time.Duration, begin, end func(node) error) *faultKind {
-	return &faultKind{name: name, weight: 1, reach: mostlyOneNode, longest: longest, inflict: onEachNode(begin, end), forgets: true}
+func forgetting(name string, is trait, longest time.Duration, begin, end func(node) error) *faultKind {
+	return &faultKind{name: name, weight: 1, reach: mostlyOneNode, longest: longest, inflict: onEachNode(begin, end), is: forgets | is}
 }
 
 func breaking(name string, weight int, longest time.Duration, begin func(link)) *faultKind {
@@ -80,26 +25,43 @@ func crash(n node) error {
 	return nil
 }
 
-// onEachNode faults those of a fault's nodes that no other fault has. begin may be nil.
+// withNodes runs use on those of a fault's nodes that no other fault has.
+func (r *run) withNodes(f fault, use func(victims []node) error) error {
+	var victims []node
+	for _, i := range f.nodes {
+		if r.busy[i].TryLock() {
+			defer r.busy[i].Unlock()
+			victims = append(victims, r.nodes[i])
+		}
+	}
+	if len(victims) == 0 {
+		return errBusy
+	}
+	return use(victims)
+}
+
+// withClient runs use on a client, unless another fault has it.
+func (r *run) withClient(index int, use func(*client) error) error {
+	c := r.clients[index]
+	if !c.busy.TryLock() {
+		return errBusy
+	}
+	defer c.busy.Unlock()
+	return use(c)
+}
+
+// onEachNode faults a fault's nodes. begin may be nil.
 func onEachNode(begin, end func(node) error) inflictor {
 	return func(r *run, f fault, wait func()) error {
-		var victims []node
-		for _, i := range f.nodes {
-			if r.busy[i].TryLock() {
-				defer r.busy[i].Unlock()
-				victims = append(victims, r.nodes[i])
+		return r.withNodes(f, func(victims []node) error {
+			if begin != nil {
+				if err := together(victims, begin); err != nil {
+					return err
+				}
+				wait()
 			}
-		}
-		if len(victims) == 0 {
-			return errBusy
-		}
-		if begin != nil {
-			if err := together(victims, begin); err != nil {
-				return err
-			}
-			wait()
-		}
-		return together(victims, end)
+			return together(victims, end)
+		})
 	}
 }
 
@@ -140,9 +102,9 @@ func onEachLink(begin func(link)) inflictor {
 
 func delaying(name string, weight int, nodes reach, delay func(link, time.Duration)) *faultKind {
 	return &faultKind{
-		name: name, weight: weight, target: onLinks, reach: nodes, longest: 3 * guard / 2, delays: true,
+		name: name, weight: weight, target: onLinks, reach: nodes, longest: 3 * guard / 2, amount: aDelay,
 		inflict: func(r *run, f fault, wait func()) error {
-			return onEachLink(func(l link) { delay(l, f.delay) })(r, f, wait)
+			return onEachLink(func(l link) { delay(l, f.amount) })(r, f, wait)
 		},
 	}
 }
@@ -183,12 +145,7 @@ func fadeOut(r *run, f fault, wait func()) error {
 
 func onOneClient(inflict func(c *client, wait func()) error) inflictor {
 	return func(r *run, f fault, wait func()) error {
-		c := r.clients[f.clients[0]]
-		if !c.busy.TryLock() {
-			return errBusy
-		}
-		defer c.busy.Unlock()
-		return inflict(c, wait)
+		return r.withClient(f.clients[0], func(c *client) error { return inflict(c, wait) })
 	}
 }
 
@@ -203,5 +160,5 @@ func pauseClient(c *client, wait func()) error {
 func killClient(c *client, wait func()) error {
 	c.kill()
 	wait()
-	return c.beginLife()
+	return c.beginLife(settings{})
 }

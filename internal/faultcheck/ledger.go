@@ -6,6 +6,7 @@ package faultcheck
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -149,6 +150,17 @@ func (l *Ledger) Offers(_ None, handles *[]Handle) error {
 	defer l.mu.Unlock()
 	*handles = l.handles
 	return nil
+}
+
+// markDeleted notes that the keys of all names were deleted from then until now. Like
+// a ForceUnlock, that ends a lease whose holder hears of it, before its promise is over.
+func (l *Ledger) markDeleted(from time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, name := range names {
+		id := fmt.Sprint("deletion of ", name, " at ", from)
+		l.revocations[id] = RevocationReport{Revocation: history.Revocation{Name: name, Began: from, Ended: l.clock.now()}}
+	}
 }
 
 func (l *Ledger) markDead(process string) {

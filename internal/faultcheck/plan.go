@@ -24,7 +24,9 @@ type fault struct {
 	at, lasts time.Duration
 	nodes     []int
 	clients   []int
-	delay     time.Duration
+	amount    time.Duration // Of a delay or a step.
+	// For an event: the rival is a new process; no client is cut off.
+	newcomer, inTheOpen bool
 }
 
 func (f fault) String() string {
@@ -35,8 +37,8 @@ func (f fault) String() string {
 	if f.kind.target != onNodes {
 		text += fmt.Sprint(", clients ", f.clients)
 	}
-	if f.kind.delays {
-		text += fmt.Sprint(", by ", f.delay.Round(ms))
+	if f.kind.amount != nil {
+		text += fmt.Sprint(", by ", f.amount.Round(ms))
 	}
 	return text
 }
@@ -50,25 +52,24 @@ func newPlan(opts Options) plan {
 		policy: []string{"noeviction", "volatile-lru", "allkeys-lru"}[(seed%3+seed/3)%3],
 	}
 	d := dealer{dice: dice{rand.New(rand.NewPCG(seed, 0))}, nodes: p.nodes}
-	for _, kind := range faultKinds {
-		if (kind != evict || p.policy != "noeviction") && (opts.Simulated || !kind.simulated) {
-			d.deck = append(d.deck, slices.Repeat([]*faultKind{kind}, kind.weight)...)
-		}
-	}
+	deck, _ := opts.deck() // Run has checked the names.
+	d.deck = slices.DeleteFunc(deck, func(kind *faultKind) bool { return kind.suits != nil && !kind.suits(p.policy) })
 	// Faults come in bursts, most of them after a lull. Without one, few leases
 	// would be held when a fault strikes, and there would be nothing to break.
 	at, nextCalm := lull, opts.Duration
 	if opts.Simulated {
 		at, nextCalm = firstCalm, calmEvery
 	}
-	for at < opts.Duration {
+	for at < opts.Duration && len(d.deck) > 0 {
 		over := at
 		for range 2 + d.IntN(5) {
 			f := d.deal(at + d.upTo(lull))
+			f.at = p.roomFor(f)
+			at = max(at, f.at-lull)
 			p.faults = append(p.faults, f)
-			over = max(over, f.at+min(f.lasts, guard))
-			if f.kind.forgets && 2*len(f.nodes) >= p.nodes {
-				over = max(over, f.end()+guard/2)
+			over = max(over, f.at+min(f.lasts+f.kind.overrun, guard))
+			if f.kind.is&forgets != 0 && 2*len(f.nodes) >= p.nodes {
+				over = max(over, f.plannedEnd()+guard/2)
 			}
 		}
 		if d.oneIn(3) {
@@ -77,12 +78,24 @@ func newPlan(opts Options) plan {
 			at = over + d.upTo(lull)
 		}
 		if at >= nextCalm {
-			at = slices.MaxFunc(p.faults, byEnd).end() + guard + settling + patience // Some faults overrun by a guard.
+			at = slices.MaxFunc(p.faults, byPlannedEnd).plannedEnd() + settling + patience
 			nextCalm = at + calmEvery
 		}
 	}
+	p.faults = slices.DeleteFunc(p.faults, func(f fault) bool { return f.at >= opts.Duration })
 	slices.SortStableFunc(p.faults, byStart)
 	return p
+}
+
+// roomFor puts f off until it is clear of the faults that it must stay apart from.
+func (p plan) roomFor(f fault) time.Duration {
+	const recent = 100 // More than are ever dealt within an aftermath of one fault.
+	for _, earlier := range p.faults[max(len(p.faults)-recent, 0):] {
+		if gap, apart := f.kind.gap(earlier.kind); apart {
+			f.at = max(f.at, earlier.plannedEnd()+gap+ms)
+		}
+	}
+	return f.at
 }
 
 const (
@@ -113,7 +126,20 @@ func calms(faults []fault, end time.Duration) (periods []history.Period) {
 
 func (f fault) end() time.Duration { return f.at + f.lasts }
 
-func byEnd(a, b fault) int { return cmp.Compare(a.end(), b.end()) }
+// plannedEnd is the latest that a fault which has yet to be inflicted will end.
+func (f fault) plannedEnd() time.Duration { return f.end() + f.kind.overrun }
+
+func byPlannedEnd(a, b fault) int { return cmp.Compare(a.plannedEnd(), b.plannedEnd()) }
+
+// outsider returns the first of n nodes that the fault does not hit.
+func (f fault) outsider(n int) int {
+	for node := range n {
+		if !slices.Contains(f.nodes, node) {
+			return node
+		}
+	}
+	panic("the fault hits every node")
+}
 
 func byStart(a, b fault) int { return cmp.Compare(a.at, b.at) }
 
@@ -140,15 +166,23 @@ func (d *dealer) deal(at time.Duration) fault {
 	f := fault{
 		kind: kind, at: at, lasts: kind.longest - d.upTo(kind.longest*3/4),
 		nodes: d.Perm(d.nodes)[:kind.reach(d.dice, d.nodes)], clients: d.Perm(clients),
+		newcomer: d.oneIn(2), inTheOpen: d.oneIn(5),
 	}
-	// Mostly short enough for answers to count, sometimes past the node timeout.
-	if f.delay = d.upTo(nodeTimeout / 3); d.oneIn(3) {
-		f.delay *= 5
+	if kind.amount != nil {
+		f.amount = kind.amount(d.dice)
 	}
 	if kind.target == onClient || kind.target == onLinks && !d.oneIn(6) {
 		f.clients = f.clients[:1]
 	}
 	return f
+}
+
+// aDelay is mostly short enough for answers to count, and sometimes past the node timeout.
+func aDelay(d dice) time.Duration {
+	if d.oneIn(3) {
+		return 5 * d.upTo(nodeTimeout/3)
+	}
+	return d.upTo(nodeTimeout / 3)
 }
 
 // A reach picks how many of n nodes a fault hits.
@@ -157,6 +191,14 @@ type reach func(d dice, n int) int
 func oneNode(dice, int) int { return 1 }
 
 func anyNodes(d dice, n int) int { return 1 + d.IntN(n) }
+
+func someNodes(d dice, n int) int { return 1 + d.IntN(n-1) }
+
+func allButOneNode(_ dice, n int) int { return n - 1 }
+
+func aBareMajority(_ dice, n int) int { return n/2 + 1 }
+
+func shortOfAMajority(_ dice, n int) int { return n / 2 }
 
 func halfTheNodes(d dice, n int) int { return (n + d.IntN(2)) / 2 }
 

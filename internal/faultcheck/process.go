@@ -54,7 +54,7 @@ func BeClient() {
 	}
 	ledger, err := rpc.Dial("tcp", a.Ledger)
 	exitOn(err)
-	locks, err := redlock.New(clientConfig(a.Nodes))
+	locks, err := redlock.New(a.Settings.config(a.Nodes))
 	exitOn(err)
 	var workers sync.WaitGroup
 	a.startWorkers(thisProcess{}, locks, remoteLedger{ledger}, &workers)

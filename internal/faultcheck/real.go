@@ -25,7 +25,11 @@ type realBackend struct {
 
 func (b *realBackend) startNodes(r *run) (nodes []node, err error) {
 	b.run = r
-	if b.cluster, err = cluster.Start(r.plan.nodes, cluster.Options{Real: true, Args: cluster.Evicting(r.plan.policy)}); err != nil {
+	opts := cluster.Options{Real: true, Args: cluster.Evicting(r.plan.policy)}
+	if cluster.CheckClocks() == nil { // Otherwise the steps of clocks are skipped.
+		opts.OwnClocks, opts.Uptime = true, uptime
+	}
+	if b.cluster, err = cluster.Start(r.plan.nodes, opts); err != nil {
 		return nil, err
 	}
 	for i := range b.cluster.Len() {
@@ -35,7 +39,9 @@ func (b *realBackend) startNodes(r *run) (nodes []node, err error) {
 }
 
 func (b *realBackend) connect(config redlock.Config) (*redlock.Client, error) {
-	config.Nodes = b.cluster.Addrs()
+	if config.Nodes == nil {
+		config.Nodes = b.cluster.Addrs()
+	}
 	return redlock.New(config)
 }
 

@@ -31,6 +31,11 @@ func (r Result) String() string {
 	if len(r.Violations) == 0 {
 		return text
 	}
+	broken := Tally{}
+	for _, v := range r.Violations {
+		broken[string(v.Invariant)]++
+	}
+	text += "\n  broken: " + broken.String()
 	for _, v := range r.Violations[:min(shown, len(r.Violations))] {
 		text += "\n  " + v.String()
 	}

@@ -11,12 +11,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/cluster"
 	"github.com/redlock/redlock/internal/history"
 )
 
@@ -26,6 +25,8 @@ const (
 	ttl         = 600 * time.Millisecond
 	nodeTimeout = 300 * time.Millisecond
 	clients     = 4
+	// uptime is how long a server has run, unless it was restarted.
+	uptime = time.Hour
 	// recovery is how long after healing a lease may take, on a loaded machine.
 	recovery = 30 * time.Second
 )
@@ -37,6 +38,8 @@ type Options struct {
 	// Limit, if set, is the real time after which no more faults are started.
 	Limit     time.Duration
 	Simulated bool
+	// Faults, if set, names the only kinds of fault to deal.
+	Faults []string
 	// Client is the program that is run as each client, or as the whole
 	// simulation. It must begin by calling BeClient.
 	Client string
@@ -45,14 +48,14 @@ type Options struct {
 // A run is the state that faults act on.
 type run struct {
 	Options
-	plan     plan
-	nodes    []node
-	busy     []sync.Mutex // By node; held while its process is being faulted.
-	drifting sync.Mutex   // Held while clocks drift.
-	clients  []*client
-	ledger   *Ledger
-	ended    time.Duration // When the clients were stopped.
-	overdue  atomic.Bool   // Limit has passed.
+	plan    plan
+	backend backend
+	nodes   []node
+	busy    []sync.Mutex // By node; held while its process is being faulted.
+	clients []*client
+	ledger  *Ledger
+	ended   time.Duration // When the clients were stopped.
+	overdue atomic.Bool   // Limit has passed.
 
 	mu      sync.Mutex
 	applied []fault
@@ -62,6 +65,9 @@ type run struct {
 // Run carries out one run and judges it. An error means that there is no verdict,
 // or that a client crashed; broken promises are in the Result.
 func Run(ctx context.Context, opts Options) (result Result, err error) {
+	if _, err := opts.deck(); err != nil {
+		return Result{}, err
+	}
 	if opts.Simulated {
 		result, err = runSimulator(ctx, opts)
 	} else {
@@ -85,6 +91,7 @@ func newRun(opts Options) *run {
 
 func (r *run) on(ctx context.Context, b backend) (result Result, err error) {
 	ctx, r.fail = context.WithCancelCause(ctx)
+	r.backend = b
 	defer r.fail(nil)
 	defer func() { err = errors.Join(err, b.close()) }()
 	if r.nodes, err = b.startNodes(r); err != nil {
@@ -94,21 +101,14 @@ func (r *run) on(ctx context.Context, b backend) (result Result, err error) {
 		return Result{}, err
 	}
 	r.ledger = newLedger()
-	if err := r.exercise(ctx, b); err != nil {
+	if err := r.exercise(ctx); err != nil {
 		return Result{}, err
 	}
 	return r.result(), nil
 }
 
-func clientConfig(nodes []string) redlock.Config {
-	return redlock.Config{
-		Nodes: nodes, TTL: ttl, RestartGuard: guard, NodeTimeout: nodeTimeout,
-		Logger: slog.New(slog.DiscardHandler),
-	}
-}
-
 func bootstrap(ctx context.Context, b backend) error {
-	config := clientConfig(nil)
+	config := settings{}.config(nil)
 	config.NodeTimeout = recovery
 	client, err := b.connect(config)
 	if err != nil {
@@ -119,12 +119,12 @@ func bootstrap(ctx context.Context, b backend) error {
 }
 
 // exercise runs the clients through the schedule, and on until all are served again.
-func (r *run) exercise(ctx context.Context, b backend) error {
+func (r *run) exercise(ctx context.Context) error {
 	for i := range clients {
 		c := &client{run: r, index: i}
 		var err error
-		if c.computer, c.links, err = b.newComputer(); err == nil {
-			err = c.beginLife()
+		if c.computer, c.links, err = r.backend.newComputer(); err == nil {
+			err = c.beginLife(settings{})
 		}
 		if err != nil {
 			return err
@@ -157,7 +157,7 @@ func (r *run) apply(ctx context.Context, f fault) {
 	f.at = r.ledger.clock.now()
 	err := f.kind.inflict(r, f, func() { sleep(ctx, f.lasts) })
 	switch {
-	case errors.Is(err, errBusy):
+	case errors.Is(err, errBusy), errors.Is(err, cluster.ErrNeedsClock):
 	case err != nil:
 		r.fail(fmt.Errorf("%v: %w", f, err))
 	default:
@@ -174,8 +174,8 @@ func (r *run) result() Result {
 		h.Calm, h.Patience, h.HeadStart = calms(r.applied, r.ended), patience, headStart
 	}
 	for _, f := range r.applied {
-		if f.kind.forgets { // Reads trust nodes that forgot, until the holders' deadlines there are over.
-			h.Excuses = append(h.Excuses, history.Excuse{Invariant: history.TrueReads, Period: history.Period{From: f.at, To: f.end() + guard}})
+		for _, invariant := range f.kind.excuses {
+			h.Excuses = append(h.Excuses, history.Excuse{Invariant: invariant, Period: history.Period{From: f.at, To: f.end() + aftermath}})
 		}
 	}
 	result := Result{Seed: r.Seed, Nodes: r.plan.nodes, Policy: r.plan.policy, Violations: history.Judge(h), Counts: count(h, r.applied)}

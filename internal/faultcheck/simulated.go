@@ -73,7 +73,7 @@ type simBackend struct {
 
 func (b *simBackend) startNodes(r *run) (nodes []node, err error) {
 	b.run, b.Rand = r, rand.New(rand.NewPCG(r.Seed, 1))
-	b.world = sim.New(r.plan.nodes, sim.Options{Policy: r.plan.policy, Latency: latency, Seed: r.Seed})
+	b.world = sim.New(r.plan.nodes, sim.Options{Policy: r.plan.policy, Uptime: uptime, Latency: latency, Seed: r.Seed, StrictNumbers: true})
 	for i := range b.world.Len() {
 		nodes = append(nodes, b.world.Node(i))
 		err = errors.Join(err, b.world.Node(i).StepClock(b.upTo(skew)))
@@ -109,7 +109,7 @@ type simComputer struct {
 
 func (c *simComputer) start(l life) (err error) {
 	p := &simProcess{name: l.Process, run: c.backend.run, machine: c.machine}
-	config := clientConfig(nil)
+	config := l.Settings.config(c.backend.world.Addrs())
 	config.Dial = p.dial
 	if p.locks, err = c.machine.NewClient(config); err != nil {
 		return err

@@ -26,10 +26,11 @@ const (
 
 // A life is one client from its start to its death.
 type life struct {
-	Client  int
-	Process string // Unique to the life.
-	Seed    uint64
-	Clock   clock
+	Client   int
+	Process  string // Unique to the life.
+	Seed     uint64
+	Clock    clock
+	Settings settings
 }
 
 // A host is what a client runs on.
