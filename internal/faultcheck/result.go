@@ -19,27 +19,38 @@ type Result struct {
 	Policy     string
 	Counts     Counts
 	Violations []history.Violation
-	Suspects   []string // The faults just before the first violation.
+	Suspects   map[history.Invariant][]string // The faults just before its first violation.
 }
 
 // String is one line for a run that passed. For one that failed it adds the first
-// violations, and the faults that led up to the very first.
+// violation of each invariant, and the faults that led up to it.
 func (r Result) String() string {
-	const shown = 3
 	text := fmt.Sprintf("seed %d (%d nodes, %s): %v, %d leases, %d faults, %d violations",
 		r.Seed, r.Nodes, r.Policy, r.Counts.Time.Round(time.Second), r.Counts.Leases.Total(), r.Counts.Faults.Total(), len(r.Violations))
 	if len(r.Violations) == 0 {
 		return text
 	}
-	broken := Tally{}
+	broken := map[history.Invariant]int{}
 	for _, v := range r.Violations {
-		broken[string(v.Invariant)]++
+		broken[v.Invariant]++
 	}
-	text += "\n  broken: " + broken.String()
-	for _, v := range r.Violations[:min(shown, len(r.Violations))] {
-		text += "\n  " + v.String()
+	for _, v := range firstOfEach(r.Violations) {
+		text += fmt.Sprintf("\n  first of %d: %v\n    faults just before:", broken[v.Invariant], v)
+		for _, f := range r.Suspects[v.Invariant] {
+			text += "\n      " + f
+		}
 	}
-	return text + "\n  faults just before the first:\n    " + strings.Join(r.Suspects, "\n    ")
+	return text
+}
+
+// firstOfEach returns the first violation of each invariant.
+func firstOfEach(violations []history.Violation) (firsts []history.Violation) {
+	for _, v := range violations {
+		if !slices.ContainsFunc(firsts, func(first history.Violation) bool { return first.Invariant == v.Invariant }) {
+			firsts = append(firsts, v)
+		}
+	}
+	return firsts
 }
 
 func suspects(faults []fault, at time.Duration) (lines []string) {

@@ -181,8 +181,9 @@ func (r *run) result() Result {
 	result := Result{Seed: r.Seed, Nodes: r.plan.nodes, Policy: r.plan.policy, Violations: history.Judge(h), Counts: count(h, r.applied)}
 	result.Counts.Time = r.ended
 	result.Counts.Events["stale accesses refused"] = r.ledger.refusals()
-	if len(result.Violations) > 0 {
-		result.Suspects = suspects(r.applied, result.Violations[0].At)
+	result.Suspects = map[history.Invariant][]string{}
+	for _, v := range firstOfEach(result.Violations) {
+		result.Suspects[v.Invariant] = suspects(r.applied, v.At)
 	}
 	return result
 }
