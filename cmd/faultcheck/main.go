@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -97,7 +98,7 @@ func parseSeeds(text string) (seeds []uint64, err error) {
 
 // runSeeds runs client on each seed, and hands the results to more one at a time.
 // It stops at the first error, or when more returns false.
-func (c *checker) runSeeds(ctx context.Context, client string, more func(faultcheck.Result) bool) error {
+func (c *checker) runSeeds(ctx context.Context, client string, faults []string, more func(faultcheck.Result) bool) error {
 	errEnough := errors.New("enough")
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -117,7 +118,7 @@ func (c *checker) runSeeds(ctx context.Context, client string, more func(faultch
 					return
 				}
 				result, err := faultcheck.Run(ctx, faultcheck.Options{
-					Seed: seed, Duration: c.duration, Simulated: c.simulated, Client: client, Limit: limit, Faults: c.faults,
+					Seed: seed, Duration: c.duration, Simulated: c.simulated, Client: client, Limit: limit, Faults: faults,
 				})
 				mu.Lock()
 				if err == nil && ctx.Err() == nil && !more(result) {
@@ -156,7 +157,7 @@ func (c *checker) checkLibrary(ctx context.Context) error {
 	var results []faultcheck.Result
 	var failed []uint64
 	start := time.Now()
-	err = c.runSeeds(ctx, self, func(r faultcheck.Result) bool {
+	err = c.runSeeds(ctx, self, c.faults, func(r faultcheck.Result) bool {
 		fmt.Fprintln(c.out, r)
 		if results = append(results, r); len(r.Violations) > 0 {
 			failed = append(failed, r.Seed)
@@ -181,13 +182,18 @@ func (c *checker) checkVariants(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	caught := 0
-	for _, v := range faultcheck.Variants {
+	variants := slices.DeleteFunc(slices.Clone(faultcheck.Variants), func(v faultcheck.Variant) bool { return v.NeedsSimulator && !c.simulated })
+	for _, v := range variants {
+		faults := c.faults
+		if faults == nil {
+			faults = v.Faults
+		}
 		client, err := v.Build(ctx, dir)
 		if err != nil {
 			return err
 		}
 		verdict := "NOT CAUGHT"
-		err = c.runSeeds(ctx, client, func(r faultcheck.Result) bool {
+		err = c.runSeeds(ctx, client, faults, func(r faultcheck.Result) bool {
 			proof := v.Proof(r)
 			if len(proof) > 0 {
 				caught++
@@ -200,8 +206,8 @@ func (c *checker) checkVariants(ctx context.Context) error {
 		}
 		fmt.Fprintf(c.out, "%s: %s\n", v.Name, verdict)
 	}
-	fmt.Fprintf(c.out, "\n%d of %d broken variants caught\n", caught, len(faultcheck.Variants))
-	if caught < len(faultcheck.Variants) {
+	fmt.Fprintf(c.out, "\n%d of %d broken variants caught\n", caught, len(variants))
+	if caught < len(variants) {
 		return errors.New("a broken variant passed every run")
 	}
 	return nil

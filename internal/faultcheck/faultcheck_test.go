@@ -202,6 +202,9 @@ func TestStoreRefusesOnlyStaleFences(t *testing.T) {
 
 func TestEveryVariantAppliesAndCompiles(t *testing.T) {
 	for _, v := range Variants {
+		if _, err := (Options{Faults: v.Faults}).deck(); err != nil {
+			t.Errorf("%s: %v", v.Name, err)
+		}
 		if _, err := v.build(t.Context(), t.TempDir(), module); err != nil {
 			t.Error(err)
 		}

@@ -25,8 +25,12 @@ const module = "github.com/redlock/redlock"
 type Variant struct {
 	Name string
 	// Breaks is what the judge must find broken. Any other failure is not a catch.
-	Breaks  history.Invariant
-	patches []patch
+	Breaks history.Invariant
+	// Faults, if set, are the kinds that expose it. Among all kinds they would come up too seldom for a short run.
+	Faults []string
+	// NeedsSimulator says that no real run judges what it breaks.
+	NeedsSimulator bool
+	patches        []patch
 }
 
 // A patch replaces text that occurs exactly once in a file of the module.
@@ -34,23 +38,23 @@ type patch struct{ file, old, new string }
 
 // Variants lists the mistakes that the checker must catch.
 var Variants = []Variant{
-	{"a quorum one too small", history.Exclusion, []patch{
+	{Name: "a quorum one too small", Breaks: history.Exclusion, patches: []patch{
 		{"internal/claim/nodes.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
 	}},
-	{"a release without the owner check", history.Exclusion, []patch{
+	{Name: "a release without the owner check", Breaks: history.Exclusion, patches: []patch{
 		{"lua/batch.lua", "if value == own or ", "if value or "},
-		{"lua/locking.lua", "    holds.drop(name)\n  end\n  for _, name", "    redis.call('DEL', name.key)\n    name.value, name.kind = false, nil\n  end\n  for _, name"},
+		{"lua/holds.lua", "  local held = name.mine or ", "  call('DEL', name.key)\n  name.value, name.kind, name.record = false, nil, {who = owner}\n  local held = name.mine or "},
 	}},
-	{"no restart guard", history.Exclusion, []patch{
+	{Name: "no restart guard", Breaks: history.Exclusion, Faults: []string{"restart unseen"}, patches: []patch{
 		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
 	}},
-	{"validity counted from the reply", history.Exclusion, []patch{
+	{Name: "validity counted from the reply", Breaks: history.Exclusion, Faults: []string{"delay replies", "fade out"}, patches: []patch{
 		{"attempt.go", "r.sent.Add(r.validity)", "a.lock.client.now().Add(r.validity)"},
 	}},
-	{"a fence taken as the maximum of counters", history.FenceOrder, []patch{
+	{Name: "a fence taken as the maximum of counters", Breaks: history.FenceOrder, patches: []patch{
 		// Each node adds one to its own mark, and always reports what that was.
 		{"lua/state.lua", "if mark < fence then", "fence = string.format('%016.0f', tonumber(mark) + 1)\n    do"},
-		{"lua/batch.lua", "granted[i] and marks[i] >= fences[i]", "granted[i]"},
+		{"lua/batch.lua", "position > 0 and marks[i] >= fences[i]", "position > 0"},
 		{"internal/claim/fence.go", "o.Floor = max(o.Floor, o.Fence)", ""},
 		{"internal/claim/fence.go", "for _, candidate := range offers {", `var highest uint64
 			for i, o := range offers {
@@ -62,6 +66,24 @@ var Variants = []Variant{
 				return highest
 			}
 			for _, candidate := range offers {`},
+	}},
+	{Name: "hold records ignored", Breaks: history.Exclusion, Faults: []string{"delete keys"}, patches: []patch{
+		{"lua/records.lua", "if left > 0 and not state.believed then", "if false then"},
+	}},
+	{Name: "dates by the node's clock alone", Breaks: history.Exclusion, Faults: []string{"step nodes forward"}, patches: []patch{
+		{"lua/dates.lua", "left = date.wall - state.wall", "left = 0"},
+	}},
+	{Name: "no trial for an unknown server", Breaks: history.Exclusion, Faults: []string{"blank server"}, patches: []patch{
+		{"internal/voter/trust.go", "return v.trialAt + k.Guard + Interval(k.Guard)", "return -claim.Never"},
+	}},
+	{Name: "other node lists ignored", Breaks: history.Exclusion, Faults: []string{"conflicting lists"}, patches: []patch{
+		{"internal/panel/lists.go", "binds: list.Older && !sameNodes", "binds: false"},
+	}},
+	{Name: "an address taken to stay put", Breaks: history.Exclusion, Faults: []string{"move an address"}, patches: []patch{
+		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
+	}},
+	{Name: "a free key granted past the queue", Breaks: history.Order, NeedsSimulator: true, patches: []patch{
+		{"lua/queue.lua", "function queue.ahead(name, value)", "function queue.ahead() end\nfunction queue.unused(name, value)"},
 	}},
 }
 
