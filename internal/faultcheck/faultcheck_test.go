@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -57,17 +58,21 @@ func TestPromisesHoldInTheSimulator(t *testing.T) {
 
 // checkFixedRuns fails on a violation, and if there was nothing to judge of some kind.
 func checkFixedRuns(t *testing.T, client string, runs []Options, events ...string) {
-	var results []Result
-	for _, opts := range runs {
-		opts.Client = client
-		result, err := Run(t.Context(), opts)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if results = append(results, result); len(result.Violations) > 0 {
-			t.Error(result)
+	results := make([]Result, len(runs))
+	var running sync.WaitGroup
+	for i, opts := range runs {
+		running.Go(func() {
+			var err error
+			opts.Client = client
+			if results[i], err = Run(t.Context(), opts); err != nil || len(results[i].Violations) > 0 {
+				t.Error(results[i], err)
+			}
+		})
+		if !opts.Simulated { // Real runs would starve each other.
+			running.Wait()
 		}
 	}
+	running.Wait()
 	counts := Sum(results)
 	t.Log(counts)
 	for _, kind := range []history.Kind{history.Mutex, history.Multi, history.Writer, history.Reader, history.Permit, history.Leader} {
