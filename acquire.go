@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -33,12 +36,15 @@ type call struct {
 	cutOff  bool       // Its latest round did not reach a majority.
 	resumes *wire.Handle
 
-	slot     int           // The permit to ask for.
+	slots    claim.Slots   // The permits to ask for.
 	skipped  int           // How many slots it has moved on by.
 	backoff  time.Duration // Grows with each split vote.
 	obstacle error         // Why it has not won so far.
 
-	place
+	lease     *Lease // Once it has one.
+	place     line.Place[*Lease]
+	blocked   blocked
+	awaitedAt awaitedPlace
 }
 
 func newCall(ctx context.Context, l *lock, now claim.Instant) *call {
@@ -47,8 +53,8 @@ func newCall(ctx context.Context, l *lock, now claim.Instant) *call {
 		lock: l, client: client, values: ctx, signal: newSignal(), backoff: time.Millisecond,
 		owner: client.tickets.next(now, client.id),
 	}
-	if c.arrival = c.owner.Arrival; l.permits > 1 {
-		c.slot = rand.IntN(l.permits)
+	if l.permits > 1 {
+		c.slots.First = rand.IntN(l.permits)
 	}
 	return c
 }
@@ -61,7 +67,7 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 		c.attempt = newAttempt(c.lock, c.owner, c.signal)
 	}
 	a, terms, now := c.attempt, &c.lock.terms, c.client.now()
-	r := a.newRound(now, verb, claim.Win{Slot: c.slot, Fence: fence})
+	r := a.newRound(now, verb, claim.Win{Slots: c.slots, Fence: fence})
 	r.Life, r.Urgency, r.listener = max(terms.FirstLife(), terms.MinHold), urgency, asker{a}
 	r.Heavy = c.obstacle != nil || verb == wire.Confirm
 	if !onlyQueues(verb) {
@@ -69,6 +75,9 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	}
 	if deadline, bounded := ctx.Deadline(); bounded {
 		r.Deadline = now.Mono + time.Until(deadline)
+	}
+	if c.lock.weight > 1 && verb != wire.Confirm && verb != wire.Move {
+		r.Subject = strconv.Itoa(c.lock.weight)
 	}
 	if verb == wire.Resume {
 		c.describeResume(r)
@@ -86,17 +95,19 @@ func (c *call) progress() claim.Progress {
 }
 
 // ask runs an acquire round, and reports whether the attempt has a majority.
-// It returns as soon as more answers cannot matter. An impatient caller also
-// gives up on the last nodes a while after a majority has answered.
-func (c *call) ask(ctx context.Context, verb wire.Verb, impatient bool) (bool, error) {
+// It returns as soon as more answers cannot matter. It may also give up on the
+// last nodes a while after a majority has answered.
+func (c *call) ask(ctx context.Context, verb wire.Verb) (bool, error) {
 	// The lock is idle while a woken waiter waits, and the head before this one
 	// must not release before this one has queued.
 	urgency := panel.NewWork
-	if c.inQueue != nil || c.attempt != nil && c.progress().Woken {
+	if c.place.Awaited() || c.attempt != nil && c.progress().Woken {
 		urgency = panel.FollowUp
+	} else if c.queued {
+		urgency = panel.Poll
 	}
 	r := c.send(ctx, verb, 0, urgency)
-	c.announceInQueue()
+	c.place.Queued()
 	var stragglers <-chan time.Time
 	for done := ctx.Done(); ; {
 		if c.client.closed() {
@@ -118,15 +129,30 @@ func (c *call) ask(ctx context.Context, verb wire.Verb, impatient bool) (bool, e
 			return false, nil
 		case progress.Short && votes.no == 0: // Only the last nodes can make it enough.
 			stragglers = nil
-		case stragglers == nil && (votes.won() || impatient && votes.reached()):
-			stragglers = time.After(c.fewRoundTrips())
+		case stragglers == nil && (votes.won() || votes.reached() && c.impatient()):
+			grace := c.fewRoundTrips()
+			if !votes.won() && !r.mayAnswerWithin(grace) {
+				return false, nil
+			}
+			stragglers = time.After(grace)
 		}
 	}
 }
 
+// impatient reports whether asking again is better than waiting for a slow node, with
+// a share of the others. It is for a call that waits, and beside rivals that ask at the
+// same moment. A try has no other way past a key that stays on a minority.
+func (c *call) impatient() bool {
+	if c.place.Signal != nil {
+		return true
+	}
+	recent := wire.Owner{Arrival: c.client.now().Add(-c.client.config.NodeTimeout).Microseconds(), Client: c.client.id}.Ticket()
+	return c.resumes == nil && c.round.where(func(a voter.Answer) bool { return a.Says(wire.Held) && a.Reply.Ticket > recent }) != 0
+}
+
 // fewRoundTrips is time enough for what is under way to arrive.
 func (c *call) fewRoundTrips() time.Duration {
-	return max(2*(c.client.now().Mono-c.round.began.Mono), c.backoff)
+	return max(2*(c.client.now().Mono-c.round.began.Mono), 2*c.client.panel.Latency(), c.backoff)
 }
 
 // conclude begins the lease of an attempt that has a majority. If the fence is
@@ -156,7 +182,7 @@ func (c *call) conclude(ctx context.Context) (bool, error) {
 }
 
 // begin starts the lease if its fence is proven and at least so much validity is
-// left. It fixes c.slot, and returns the proven fence or 0.
+// left. It fixes c.slots, and returns the proven fence or 0.
 func (c *call) begin(least time.Duration) (fence uint64, begun bool) {
 	a := c.attempt
 	now := a.enter()
@@ -166,13 +192,14 @@ func (c *call) begin(least time.Duration) (fence uint64, begun bool) {
 	}
 	win, majority := a.claim.Begin(now, least)
 	if majority {
-		c.slot = win.Slot
+		c.slots = win.Slots
 	}
 	if a.claim.Phase() != claim.Held {
 		return win.Fence, false
 	}
 	a.win, a.signal, a.latest = win, nil, nil
 	a.active, a.sharers, a.first.values = 1, 1, c.values
+	c.lease = &a.first
 	return win.Fence, true
 }
 
@@ -203,7 +230,7 @@ func (c *call) withdraw() {
 		r.To &^= c.round.saying(wire.Held)
 	}
 	if c.resumes != nil {
-		c.describeRestore(r.round)
+		r.Verb, r.Subject, r.Heavy = wire.Restore, c.resumes.Value.String(), true
 	}
 	r.postRelease()
 }
@@ -220,7 +247,12 @@ func (c *call) stopped(ctx context.Context) error {
 func (c *call) interrupted(ctx context.Context) error {
 	obstacle := c.obstacle
 	if obstacle == nil {
-		obstacle = c.judge().err
+		// Silence is no fault of nodes that are still working through earlier calls.
+		if votes := c.round.tally(); !votes.unreachable() && !votes.reached() && c.client.panel.Overloaded(c.round.Began) {
+			obstacle = errOverloaded
+		} else {
+			obstacle = c.judge().err
+		}
 	}
 	return fmt.Errorf("%w: %w", contextError(ctx), obstacle)
 }
@@ -244,9 +276,11 @@ const (
 type verdict struct {
 	outcome outcome
 	err     error
-	short   bool          // A majority granted, but that was not enough, and no rival is the reason.
-	older   bool          // An older ticket was in the way.
-	frees   time.Duration // When expiry alone frees a majority; 0 if unknown.
+	short   bool // A majority granted, but that was not enough, and no rival is the reason.
+	older   bool // An older ticket was in the way.
+	// announced is how long the name can free only by a release, which sends a message.
+	announced time.Duration
+	frees     time.Duration // When expiry alone frees a majority; 0 if unknown.
 }
 
 func (c *call) judge() verdict {
@@ -266,6 +300,7 @@ func (c *call) judge() verdict {
 	}
 	sightings := map[string]int{}
 	var lives []time.Duration
+	foreign := false
 	for _, answer := range answers {
 		if !answer.Says(wire.Held) {
 			continue
@@ -275,18 +310,20 @@ func (c *call) judge() verdict {
 			v.outcome = outcomeHeld
 		}
 		v.older = v.older || held.Ticket < ticket // A foreign holder has none, and is older.
-		lives = append(lives, held.Life)
+		lives, foreign = append(lives, held.Life), foreign || held.Ticket == ""
 	}
 	slices.Sort(lives)
 	if needed := votes.quorum() - votes.yes; needed > 0 && needed <= len(lives) {
 		v.frees = lives[needed-1]
 	}
+	if !foreign && c.lock.kind != wire.Semaphore { // Permits expire one by one.
+		v.announced = v.frees
+	}
 	return v
 }
 
 // try acquires the lock unless somebody holds it or is ahead in line. Callers
-// that split the nodes all withdraw; the oldest asks again soonest and longest,
-// so one of them wins.
+// that split the nodes withdraw, all but the oldest, so one of them wins.
 func (c *call) try(ctx context.Context) error {
 	verb := wire.Try
 	if c.resumes != nil {
@@ -341,11 +378,24 @@ func (c *call) try(ctx context.Context) error {
 
 // tryOnce makes one attempt that does not queue.
 func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
-	won, err := c.ask(ctx, verb, false)
+	won, err := c.ask(ctx, verb)
+	if !won && err == nil && c.leadsSplit() {
+		won, err = c.move(ctx)
+	}
 	if !won {
 		return false, err
 	}
 	return c.conclude(ctx)
+}
+
+// leadsSplit reports that a try for one name has some nodes, and that only younger
+// tickets have others. Those will withdraw, and it can claim their nodes.
+func (c *call) leadsSplit() bool {
+	if c.round.Verb != wire.Try || c.lock.kind.Shared() || c.lock.waitVerb() != wire.Take || c.progress().Holding == 0 {
+		return false
+	}
+	v := c.judge()
+	return v.outcome == outcomeSplit && !v.older
 }
 
 // skipSlots moves on after a majority offered different slots, and reports whether it did.
@@ -355,9 +405,9 @@ func (c *call) skipSlots() bool {
 		return false
 	}
 	now := c.attempt.enter()
-	skip, offered := c.attempt.claim.SlotsToSkip(now, c.slot, permits)
+	skip, offered := c.attempt.claim.SlotsToSkip(now, c.slots.First, permits)
 	c.attempt.leave(now)
-	c.slot, c.skipped = (c.slot+skip)%permits, c.skipped+skip
+	c.slots.First, c.skipped = (c.slots.First+skip)%permits, c.skipped+skip
 	return offered
 }
 

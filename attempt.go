@@ -7,6 +7,7 @@ package redlock
 // An owner is never used again, so a late release can never hit a later attempt.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -26,28 +27,33 @@ var (
 )
 
 type attempt struct {
-	lock    *lock
-	owner   wire.Owner
-	visit   watchdog.Entry
-	reached claim.NodeSet // The panel's: the nodes that may have run something for it.
-	over    atomic.Bool   // It was abandoned, or its leases have ended.
+	lock       *lock
+	owner      wire.Owner
+	visit      watchdog.Entry
+	reached    claim.NodeSet        // The panel's: the nodes that may have run something for it.
+	downgraded atomic.Pointer[lock] // Set under mu.
+	over       atomic.Bool          // It was abandoned, or its leases have ended.
 
 	mu    sync.Mutex
 	claim claim.Claim
 	win   claim.Win // Constant once it is held.
 
 	// While it asks.
-	signal chan struct{} // Wakes its lock call.
-	latest *round        // No earlier acquire may be sent any more.
-	sent   bool          // Something has left for the nodes.
+	signal      chan struct{} // Wakes its lock call.
+	entryLife   time.Duration // That of its latest queue entry, or 0 for the default.
+	latest      *round        // No earlier acquire may be sent any more.
+	firstWriter uint64        // For a reader: the earliest arrival of another kind that a node has in line, or 0.
+	sent        bool          // Something has left for the nodes.
 
 	// Once it is held.
 	first    Lease
-	active   int32 // How many leases have not ended.
-	sharers  int32 // How many leases are not yet unlocked.
-	holdGrew bool  // The minimum hold is longer than what the acquire wrote.
+	active   int32   // How many leases have not ended.
+	sharers  int32   // How many leases are not yet unlocked.
+	holdGrew bool    // The minimum hold is longer than what the acquire wrote.
+	others   []Lease // Those of the readers that share the grant.
 	turns    turns
 	loss     error       // Made by lossErr.
+	endings  []error     // Of the readers that have ended since mu was locked, if they share the grant.
 	finished []*contexts // Of the leases that have ended since mu was locked.
 }
 
@@ -71,17 +77,19 @@ func (a *attempt) enter() claim.Instant {
 func (a *attempt) leave(now claim.Instant) {
 	effects, signal, until := a.claim.TakeEffects(), a.signal, a.claim.Until()
 	var loss error
-	var held time.Duration
-	phase := a.claim.Phase()
+	phase, held := a.claim.Phase(), a.claim.Age(now)
 	if effects.Ended {
 		a.over.Store(true)
-		if loss, held = a.lossErr(), a.claim.Age(now); loss != nil {
+		if loss = a.lossErr(); loss != nil {
 			a.first.finish(loss)
 			a.turns.finish(loss)
+			for i := range a.others {
+				a.others[i].finish(loss)
+			}
 		}
 	}
-	finished := a.finished
-	a.finished = nil
+	finished, endings, shared := a.finished, a.endings, a.others != nil
+	a.finished, a.endings = nil, nil
 	a.mu.Unlock()
 
 	client := a.lock.client
@@ -97,8 +105,13 @@ func (a *attempt) leave(now claim.Instant) {
 	if effects.Renew {
 		a.renew(until, nil)
 	}
+	for _, ending := range endings {
+		a.lock.observeEnd(held, ending)
+	}
 	if effects.Ended {
-		a.lock.observeEnd(held, loss)
+		if !shared {
+			a.lock.observeEnd(held, loss)
+		}
 		client.watchdog.Forget(&a.visit)
 		client.unregister(a)
 	}
@@ -109,6 +122,9 @@ func (a *attempt) leave(now claim.Instant) {
 		client.busy.Done()
 	}
 }
+
+// held is the lock as it is held now.
+func (a *attempt) held() *lock { return cmp.Or(a.downgraded.Load(), a.lock) }
 
 // lossErr is why the leases were lost, or nil if they were not. It needs a.mu.
 func (a *attempt) lossErr() error {
@@ -138,11 +154,24 @@ func (a *attempt) receive(from int, m wire.Message, trustedSince time.Duration) 
 	now := a.enter()
 	if m.News == wire.NewsGrant && m.Owner == a.owner {
 		least, _ := a.lock.client.fenceLead(now)
-		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: max(m.Floor, least), Fence: m.Fence}, trustedSince)
+		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: max(m.Floor, least), Fence: m.Fence, Slots: slotsOf(m.Terms)}, trustedSince)
+		a.noteWriter(m.Terms)
 	} else {
-		a.claim.Wake() // Also for an earlier attempt, whose give-back leaves the key free.
+		a.claim.Wake()      // Also for an earlier attempt, whose give-back leaves the key free.
+		a.claim.Spread(now) // A holder is woken when a node has room for it.
 	}
 	a.leave(now)
+}
+
+func slotsOf(terms wire.Terms) claim.Slots {
+	return claim.Slots{First: terms.Slot, More: terms.MoreSlots}
+}
+
+// noteWriter needs a.mu.
+func (a *attempt) noteWriter(terms wire.Terms) {
+	if terms.FirstWriter != 0 {
+		a.firstWriter = min(cmp.Or(a.firstWriter, terms.FirstWriter), terms.FirstWriter)
+	}
 }
 
 // revoke gives the attempt up at ForceUnlock's word.
@@ -162,8 +191,11 @@ func (a *attempt) interrupt() {
 
 // newRound returns a round whose operation has the attempt's value.
 func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *round {
-	l := a.lock
+	l := a.held()
 	r := newRound(l.client.panel, now, wire.Op{Verb: verb, Names: l.names, Value: l.value(a.owner, win)})
+	if verb == wire.Confirm || verb == wire.Move {
+		r.Subject = win.Slots.More
+	}
 	r.Reached, r.Locks, r.Obsolete = &a.reached, true, &a.over
 	return r
 }
@@ -172,7 +204,10 @@ func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *ro
 // The floor is what a plain yes says of the nodes' marks.
 func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor uint64) voter.Answer {
 	client := a.lock.client
-	vote := claim.Vote{Until: r.sent.Add(r.validity), Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slot: r.Value.Slot}}
+	vote := claim.Vote{Until: r.sent.Add(r.validity), Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slots: claim.Slots{First: r.Value.Slot}}}
+	if r.Verb == wire.Confirm {
+		vote.Offer.Slots.More = r.Subject
+	}
 	cause := errLate
 	if doubt := answer.Doubt; doubt != nil {
 		vote.Weight, vote.Outlast, cause = doubt.Weight, doubt.Outlast, doubt.Cause
@@ -197,14 +232,17 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor
 		vote.Weight, cause = claim.OnlyExtends, errLostKey
 	case answer.Says(wire.Granted):
 		client.fences.observe(max(reply.Floor, reply.Fence))
-		if vote.Offer.Floor, vote.Offer.Fence = reply.Floor, reply.Fence; reply.Slot != wire.SameSlot {
-			vote.Offer.Slot = reply.Slot
+		if vote.Offer.Floor, vote.Offer.Fence = reply.Floor, reply.Fence; reply.HasSlots {
+			vote.Offer.Slots = slotsOf(reply.Terms)
 		}
 		vote.Offer = vote.Offer.AsOf(r.sent, a.lock.terms.Guard)
 	case reply != nil:
 		return voter.Answer{Err: wire.Nonsense([]string{string(reply.Word)})}
 	}
 	now := a.enter()
+	if answer.Reply != nil {
+		a.noteWriter(answer.Reply.Terms)
+	}
 	least, _ := client.fenceLead(now)
 	vote.Offer.Floor = max(vote.Offer.Floor, least)
 	if !a.claim.Confirm(now, nodes, vote) {
@@ -227,9 +265,13 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 	if r.Value.Fence == 0 {
 		r.Value.Fence = a.lock.client.proposeFence(now)
 	}
+	if (r.Verb == wire.Take || r.Verb == wire.Wait || onlyQueues(r.Verb)) && len(r.Names) == 1 {
+		r.Moment = a.lock.client.awaited.entryLife(a.lock.terms.Validity)
+	}
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, !onlyQueues(r.Verb))
 	}
+	a.entryLife = r.Moment
 	r.sent, r.validity, a.sent = now, a.lock.terms.Validity, true
 	return true
 }
@@ -270,6 +312,10 @@ func (a renewer) prepare(r *round, sent claim.Instant) bool {
 		return false
 	}
 	r.Life, r.SpreadTo = max(life, a.claim.HoldLeft(sent)), r.To&^a.claim.Live(now)
+	if l := a.downgraded.Load(); l != nil {
+		r.Value.Kind = l.kind
+		r.HandOn = a.lock.client.proposeFence(sent) // For the readers that it lets in.
+	}
 	a.claim.Renewing(sent)
 	return true
 }

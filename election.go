@@ -77,7 +77,7 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 			return Leader{}, unsure(r)
 		}
 	}
-	if !r.enough(knowsHolders) {
+	if !survey.sure() {
 		return Leader{}, unsure(r)
 	}
 	return Leader{}, ErrNoLeader

@@ -39,6 +39,12 @@ var (
 	errGivenUp  = fmt.Errorf("%w: it was unlocked or detached", ErrLost)
 )
 
+var (
+	errShared = invalid("a re-entered lease shares it: unlock that first")
+	// errOverloaded matches no sentinel: the nodes are well, and the lock may be free.
+	errOverloaded = errors.New("overloaded: the nodes are busy with earlier calls, so send fewer or allow more time")
+)
+
 var lossReasons = map[claim.Phase]error{
 	claim.Expired: errExpired, claim.Gone: errGone, claim.Revoked: errRevoked, claim.Closed: errShutDown,
 }

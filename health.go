@@ -68,7 +68,7 @@ func (c *Client) Ready(ctx context.Context) error { return failed("ready", "", c
 func (c *Client) ready(ctx context.Context) error {
 	var obstacle error
 	for {
-		r := c.ask(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, c.panel.All())
+		r := c.newRead(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, c.panel.All()).post()
 		err := r.await(ctx, func(votes tally) bool { return r.enough(saysYes) || votes.lost() || votes.complete() })
 		switch {
 		case c.closed():
@@ -146,7 +146,7 @@ func (c *Client) nodeHealth(ctx context.Context, v *voter.Voter) NodeHealth {
 		if health.Err, health.Latency = answer.Err, 0; answer.Err != nil && !errors.As(answer.Err, new(*voter.GuardError)) {
 			break
 		}
-		if health.Latency = time.Since(began); answer.Doubt != nil {
+		if health.Latency = time.Since(began); answer.Doubt != nil && !errors.Is(answer.Doubt.Cause, voter.ErrUnsurveyed) {
 			health.Err = answer.Doubt.Cause
 		}
 	}
@@ -213,7 +213,7 @@ func (c *Client) Bootstrap(ctx context.Context) error {
 // askAlone runs an operation that is about no lock on one node.
 func (c *Client) askAlone(ctx context.Context, v *voter.Voter, op wire.Op) voter.Answer {
 	op.Names = wire.NoLock
-	r := c.ask(op, claim.Only(v.Index))
+	r := c.newRead(op, claim.Only(v.Index)).post()
 	if err := r.await(ctx, tally.complete); err != nil {
 		return voter.Answer{Err: err}
 	}

@@ -69,12 +69,13 @@ func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 	}
 	r, _, err := c.survey(ctx, l.names)
 	r.awaitStragglers(ctx, c.now())
-	sure, status := r.enough(knowsHolders), readSurvey(r).status(name)
+	s := readSurvey(r)
+	status := s.status(name)
 	switch {
 	case ctx.Err() != nil && err != nil:
 	case !r.tally().won():
 		err = r.noQuorum("answered")
-	case !sure && !status.Held:
+	case !s.sure() && !status.Held:
 		err = unsure(r)
 	}
 	return status, err
@@ -95,18 +96,23 @@ func knowsHolders(a voter.Answer) bool { return a.Err == nil && lostKey(a) == ni
 func unsure(r *round) error { return r.notEnough("can tell who holds it", lostKey) }
 
 // survey is every node's view of one lock.
-type survey []NodeStatus
+type survey struct {
+	views []NodeStatus
+	rule  *claim.Rule
+	// The nodes whose view has every holder that counts on them: with those on trial, and without.
+	knowing, proven claim.NodeSet
+}
 
 // survey inspects a lock until the missing views cannot change who holds it.
 func (c *Client) survey(ctx context.Context, names []string) (*round, survey, error) {
-	r := c.ask(wire.Op{Verb: wire.Inspect, Names: names}, c.panel.All())
+	r := c.newRead(wire.Op{Verb: wire.Inspect, Names: names}, c.panel.All()).post()
 	var s survey
 	err := r.await(ctx, func(votes tally) bool {
 		if !votes.decided() {
 			return false
 		}
 		s = readSurvey(r)
-		return votes.complete() || votes.lost() || s.certain() && r.enough(knowsHolders)
+		return votes.complete() || votes.lost() || s.certain() && s.sure()
 	})
 	if err == nil && !r.tally().won() {
 		err = r.noQuorum("answered")
@@ -116,15 +122,25 @@ func (c *Client) survey(ctx context.Context, names []string) (*round, survey, er
 
 func readSurvey(r *round) survey {
 	_, answers := r.snapshot()
-	s := make(survey, len(answers))
+	s := survey{views: make([]NodeStatus, len(answers)), rule: &r.panel.View().Rule}
 	for i, a := range answers {
-		if s[i].Err = a.Err; a.Err == nil {
-			s[i] = viewOf(a.Reply)
+		view := &s.views[i]
+		if view.Err = a.Err; a.Err == nil {
+			*view = viewOf(a.Reply)
 		}
-		s[i].Addr, s[i].Guarded = r.panel.Voters[i].Addr, a.Guarded() || lostKey(a) != nil
+		view.Addr, view.Guarded = r.panel.Voters[i].Addr, a.Guarded() || lostKey(a) != nil
+		if counting(knowsHolders, claim.OnTrial)(a) {
+			s.knowing |= claim.Only(i)
+		}
+		if counting(knowsHolders, claim.Full)(a) {
+			s.proven |= claim.Only(i)
+		}
 	}
 	return s
 }
+
+// sure reports whether every holder shows in some view.
+func (s survey) sure() bool { return s.rule.Enough(s.knowing, s.proven) }
 
 func viewOf(reply *wire.Reply) NodeStatus {
 	if reply == nil {
@@ -141,7 +157,7 @@ func viewOf(reply *wire.Reply) NodeStatus {
 
 // count returns how many views satisfy is.
 func (s survey) count(is func(NodeStatus) bool) (count int) {
-	for _, view := range s {
+	for _, view := range s.views {
 		if is(view) {
 			count++
 		}
@@ -154,33 +170,35 @@ func (s survey) certain() bool {
 	return !slices.ContainsFunc(s.holders(), func(h Holder) bool { return !s.proves(h) })
 }
 
-// proves reports whether a majority of unguarded nodes show h. A guarded one may
-// have been restored with a holder that is long gone.
-func (s survey) proves(h Holder) bool {
-	onGuarded := s.count(func(view NodeStatus) bool {
-		_, seen := slices.BinarySearchFunc(view.Holders, h, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) })
-		return view.Guarded && seen
-	})
-	return h.Nodes-onGuarded >= claim.Majority(len(s))
-}
-
-// holders returns those whose sightings, with the nodes that cannot tell, make a majority.
-func (s survey) holders() []Holder {
-	quorum := claim.Majority(len(s))
-	sightings, onGuarded := map[string][]Holder{}, map[string]int{}
-	for _, view := range s {
-		for _, holder := range view.Holders {
-			sightings[holder.ID] = append(sightings[holder.ID], holder)
-			if view.Guarded {
-				onGuarded[holder.ID]++
-			}
+// showing returns the nodes that show h.
+func (s survey) showing(h Holder) (nodes claim.NodeSet) {
+	for i, view := range s.views {
+		if _, seen := slices.BinarySearchFunc(view.Holders, h, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) }); seen {
+			nodes |= claim.Only(i)
 		}
 	}
-	silent := s.count(func(view NodeStatus) bool { return view.Err != nil || view.Guarded })
+	return nodes
+}
+
+// proves reports whether a majority show h, of the nodes that know. A guarded one may
+// have been restored with a holder that is long gone.
+func (s survey) proves(h Holder) bool {
+	return (s.showing(h) & s.knowing).Count() >= claim.Majority(len(s.views))
+}
+
+// holders returns those that the nodes without them cannot rule out.
+func (s survey) holders() []Holder {
+	sightings := map[string][]Holder{}
+	for _, view := range s.views {
+		for _, holder := range view.Holders {
+			sightings[holder.ID] = append(sightings[holder.ID], holder)
+		}
+	}
 	var holders []Holder
 	for _, id := range slices.Sorted(maps.Keys(sightings)) {
-		if seen := sightings[id]; len(seen)+silent-onGuarded[id] >= quorum {
-			holders = append(holders, mergeSightings(seen, quorum))
+		seen := sightings[id]
+		if showing := s.showing(seen[0]); !s.rule.RulesOut(s.knowing&^showing, s.proven&^showing) {
+			holders = append(holders, mergeSightings(seen, claim.Majority(len(s.views))))
 		}
 	}
 	return holders
@@ -209,10 +227,10 @@ func majorityLife(lives []time.Duration, quorum int) time.Duration {
 }
 
 func (s survey) status(name string) Status {
-	quorum := claim.Majority(len(s))
-	status := Status{Name: name, Holders: s.holders(), Nodes: s}
+	quorum := claim.Majority(len(s.views))
+	status := Status{Name: name, Holders: s.holders(), Nodes: s.views}
 	var lives []time.Duration
-	for _, view := range s {
+	for _, view := range s.views {
 		status.Waiters = max(status.Waiters, view.Waiters)
 		if view.Held {
 			lives = append(lives, view.TimeLeft)

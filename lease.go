@@ -94,6 +94,45 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 	}
 	now := a.enter()
 	a.claim.Extend(now, ttl)
+	return l.renewNow(ctx, now)
+}
+
+// Downgrade turns a writer's lease into a reader's, with no moment at which another
+// writer could get in. The lease keeps its fence, its contexts and its options. Readers
+// may hold the lock as soon as it is called, so finish writing first.
+//
+// It returns [ErrLost] if the lease has ended, and [ErrInvalid] if it is not a writer's
+// of one name or a re-entered lease shares it. After [ErrNoQuorum] or the end of ctx the
+// lease is a reader's all the same, and the nodes are told in the background.
+func (l *Lease) Downgrade(ctx context.Context) error {
+	return failed("downgrade", l.attempt.lock.name, l.downgrade(ctx))
+}
+
+func (l *Lease) downgrade(ctx context.Context) error {
+	a := l.attempt
+	now := a.enter()
+	var err error
+	switch cause := l.check(now); {
+	case cause != nil:
+		err = asLost(cause)
+	case a.lock.kind != wire.Mutex:
+		err = invalid("only a writer can be downgraded, and this lease is of the kind %s", kinds[a.lock.kind])
+	case a.active > 1:
+		err = errShared
+	}
+	if err != nil {
+		a.leave(now)
+		return err
+	}
+	reader := *a.lock
+	reader.kind = wire.Read
+	a.downgraded.Store(&reader)
+	return l.renewNow(ctx, now)
+}
+
+// renewNow leaves the attempt, which the caller has entered, and waits for a renewal.
+func (l *Lease) renewNow(ctx context.Context, now claim.Instant) error {
+	a := l.attempt
 	until := a.claim.Until()
 	a.leave(now)
 	r := a.renew(until, newSignal())
@@ -120,6 +159,14 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 
 // lost is nil while the lease is valid, and then why it is not, matching ErrLost.
 func (l *Lease) lost() error { return asLost(l.Err()) }
+
+// lossOf is nil for a lease that its holder ended.
+func lossOf(cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		return nil
+	}
+	return cause
+}
 
 func asLost(cause error) error {
 	if errors.Is(cause, context.Canceled) {
@@ -185,6 +232,20 @@ func (l *Lease) unlock() error {
 	return lost
 }
 
+// divide returns that many more leases on a reader's grant, for other callers.
+func (a *attempt) divide(count int) []*Lease {
+	leases := make([]*Lease, count)
+	now := a.enter()
+	defer a.leave(now)
+	a.others, a.active, a.sharers = make([]Lease, count), a.active+int32(count), a.sharers+int32(count)
+	for i := range leases {
+		leases[i] = &a.others[i]
+		leases[i].attempt = a
+		_ = leases[i].check(now) // The grant may have been lost already.
+	}
+	return leases
+}
+
 // giveUp ends l at its holder's wish, and reports whether it was the last lease
 // of its attempt. It needs attempt.mu.
 func (l *Lease) giveUp(now claim.Instant) (last bool) {
@@ -204,8 +265,10 @@ func (l *Lease) finish(cause error) {
 	}
 	l.cause = cause
 	l.attempt.active--
-	if l.turn != nil {
-		l.attempt.turns.end(l)
+	if a := l.attempt; l.turn != nil {
+		a.turns.end(l)
+	} else if a.others != nil {
+		a.endings = append(a.endings, lossOf(cause))
 	}
 	if l.limit != nil {
 		l.limit.timer.Stop()

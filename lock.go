@@ -29,7 +29,7 @@ type lock struct {
 
 // set describes a lock on names, which it keeps and may reorder.
 func (l *lock) set(c *Client, kind wire.Kind, opts []Option, names ...string) {
-	*l = lock{client: c, kind: kind, options: options{label: c.label}}
+	*l = lock{client: c, kind: kind, options: options{label: c.label, weight: 1}}
 	l.terms = claim.Terms{TTL: c.config.TTL, Guard: c.config.RestartGuard}
 	for _, opt := range opts {
 		if opt != nil {
@@ -38,6 +38,9 @@ func (l *lock) set(c *Client, kind wire.Kind, opts []Option, names ...string) {
 	}
 	l.terms.Validity = c.validity(l.terms.FirstLife())
 	l.err = cmp.Or(l.setNames(names), l.check())
+	if kind != wire.Semaphore && l.weight != 1 {
+		l.err = cmp.Or(l.err, invalid("the weight is %d, and only a semaphore takes one", l.weight))
+	}
 }
 
 func (l *lock) setNames(names []string) error {
@@ -77,7 +80,7 @@ func checkName(name string) error {
 // value returns what an attempt at l writes.
 func (l *lock) value(owner wire.Owner, win claim.Win) wire.Value {
 	return wire.Value{
-		Kind: l.kind, Owner: owner, Fence: win.Fence, Slot: win.Slot, Permits: l.permits, Proposal: l.proposal, Label: l.label,
+		Kind: l.kind, Owner: owner, Fence: win.Fence, Slot: win.Slots.First, Permits: l.permits, Proposal: l.proposal, Label: l.label,
 	}
 }
 
@@ -126,7 +129,7 @@ func (l *lock) run(ctx context.Context, op string, strategy func(*call, context.
 	var lease *Lease
 	var fence uint64
 	if err = failed(op, l.name, err); err == nil {
-		lease, fence = &c.attempt.first, c.attempt.win.Fence
+		lease, fence = c.lease, c.lease.Fence()
 	}
 	if done != nil {
 		done(fence, err)

@@ -112,6 +112,8 @@ func (m *RWMutex) Do(ctx context.Context, fn func(context.Context, *Lease) error
 }
 
 // RLock acquires the read side, after the writers that hold it or arrived earlier.
+// One client's calls that wait together with the same TTL and label share one grant
+// and its fence, and [Client.Inspect] shows them as one holder. Each has its own lease.
 func (m *RWMutex) RLock(ctx context.Context) (*Lease, error) { return m.read.acquire(ctx, true) }
 
 // TryRLock is RLock without waiting: it returns [ErrHeld] if a writer holds the lock or is in line.
@@ -123,8 +125,8 @@ func (m *RWMutex) RDo(ctx context.Context, fn func(context.Context, *Lease) erro
 }
 
 // Semaphore describes a lock that a limited number may hold at once. It never
-// re-enters: each call takes a permit. If clients disagree on the number of
-// permits, the largest is the bound.
+// re-enters: each call takes a permit, or as many as [WithWeight] says. If clients
+// disagree on the number of permits, each call goes by its own.
 type Semaphore struct {
 	lock lock
 }
@@ -136,6 +138,8 @@ func (c *Client) Semaphore(name string, permits int, opts ...Option) *Semaphore 
 	s.lock.permits = permits
 	if permits < 1 || permits > MaxPermits {
 		s.lock.err = invalid("there are %d permits, and there must be 1 to %d", permits, MaxPermits)
+	} else if weight := s.lock.weight; weight < 1 || weight > permits {
+		s.lock.err = invalid("the weight is %d, and must be from 1 to the %d permits", weight, permits)
 	}
 	return s
 }

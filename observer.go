@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/voter"
@@ -96,8 +97,9 @@ func (c *Client) tellOfGuard(obstacle error) {
 
 // notifier runs users' code in order on a goroutine of its own.
 type notifier struct {
-	wake    chan struct{}
-	stopped chan struct{}
+	wake     chan struct{}
+	stopped  chan struct{}
+	dropping atomic.Bool
 
 	mu       sync.Mutex
 	pending  []func()
@@ -130,17 +132,24 @@ func (n *notifier) run() {
 		events, n.pending, last = n.pending, events[:0], n.stopping
 		n.mu.Unlock()
 		for _, event := range events {
-			event()
+			if !n.dropping.Load() {
+				event()
+			}
 		}
 		clear(events)
 	}
 }
 
-// stop returns once the events added so far have run.
-func (n *notifier) stop() {
+// stop returns once the events added so far have run, or after that long. The rest
+// are then dropped, and the goroutine ends with the one that is running.
+func (n *notifier) stop(patience time.Duration) {
 	n.mu.Lock()
 	n.stopping = true
 	n.mu.Unlock()
 	nudge(n.wake)
-	<-n.stopped
+	select {
+	case <-n.stopped:
+	case <-time.After(patience):
+		n.dropping.Store(true)
+	}
 }

@@ -18,6 +18,7 @@ type options struct {
 	wait    time.Duration
 	bounded bool // Wait applies.
 	label   string
+	weight  int
 }
 
 // WithTTL sets how long the lock outlives a holder that dies. The lease is
@@ -54,6 +55,13 @@ func WithMaxHold(hold time.Duration) Option {
 // id. The default is the host's name and the process id.
 func WithLabel(label string) Option {
 	return func(o *options) { o.label = label }
+}
+
+// WithWeight makes each call on a semaphore take n permits, all or none. Waiters are
+// still served in order, so a heavy one is not starved by light ones. It must be from
+// 1 to the semaphore's size, and 1 for any other kind of lock.
+func WithWeight(n int) Option {
+	return func(o *options) { o.weight = n }
 }
 
 func (o *options) check() error {

@@ -70,7 +70,7 @@ type round struct {
 // newRound returns a round for all nodes, which can be adjusted until it is posted.
 func newRound(p *panel.Panel, now claim.Instant, op wire.Op) *round {
 	r := &round{panel: p, began: now}
-	r.Op, r.To, r.Source, r.Listener = op, p.All(), r, r
+	r.Op, r.To, r.Began, r.Source, r.Listener = op, p.All(), now.Mono, r, r
 	return r
 }
 
@@ -157,6 +157,16 @@ func (r *round) where(such func(voter.Answer) bool) (nodes claim.NodeSet) {
 // saying returns the nodes that replied with that word.
 func (r *round) saying(word wire.Word) claim.NodeSet {
 	return r.where(func(a voter.Answer) bool { return a.Says(word) })
+}
+
+// mayAnswerWithin reports whether a node that has yet to answer is that quick.
+func (r *round) mayAnswerWithin(span time.Duration) bool {
+	for i := range r.where(func(a voter.Answer) bool { return errors.Is(a.Err, errPending) }).All() {
+		if r.panel.Voters[i].Latency() <= 2*span {
+			return true
+		}
+	}
+	return false
 }
 
 // dropped reports that r was no longer wanted when its turn came.

@@ -24,6 +24,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/voter"
@@ -44,6 +45,8 @@ type Client struct {
 	events   *notifier
 	fences   risingClock
 	tickets  ticketClock
+	lines    line.Lines[*Lease]
+	awaited  awaited
 
 	life      context.Context // Ends when Close begins.
 	endLife   context.CancelFunc
@@ -52,7 +55,6 @@ type Client struct {
 
 	mu       sync.Mutex
 	attempts map[uint64]*attempt // By Owner.Call: the latest of each lock call, and every one that is held.
-	lines    map[string]*line
 }
 
 // New checks config and returns a client, which connects in the background and
@@ -67,7 +69,7 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 	c := &Client{
 		config: config, id: newID(), label: defaultLabel(), now: now,
 		watchdog: watchdog.Start(now), events: startNotifier(),
-		attempts: map[uint64]*attempt{}, lines: map[string]*line{},
+		attempts: map[uint64]*attempt{},
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
 	dial := config.Dial
@@ -82,18 +84,21 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 	}
 	c.panel = panel.New(dialers, &voter.Settings{
 		Client: c.id, Prefix: config.Prefix, Guard: config.RestartGuard, NoGuard: config.NoRestartGuard,
-		OwnDial: config.Dial != nil, Scripts: scripts(), Now: now,
+		CheckInLasts: validity(voter.Interval(config.RestartGuard), MaxTTL, config.DriftFactor),
+		OwnDial:      config.Dial != nil, Scripts: scripts(), Now: now,
 	}, panelEvents{c})
 	c.panel.Start()
 	return c, nil
 }
 
 // Close ends every lease and every wait with [ErrClosed], waits up to about
-// NodeTimeout for the releases already asked for, and stops every goroutine. A
+// NodeTimeout for the releases already asked for and for the Observer and the
+// Logger, and stops every goroutine; events that those have not taken are dropped. A
 // lease that was never unlocked is left to expire, since the work under it may
 // still be running. Close may be called again, and always returns nil.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
+		began := time.Now()
 		c.mu.Lock()
 		c.panel.BeginClosing()
 		attempts := slices.Collect(maps.Values(c.attempts))
@@ -105,7 +110,7 @@ func (c *Client) Close() error {
 		c.watchdog.Stop()
 		c.busy.Wait()
 		c.panel.Close()
-		c.events.stop()
+		c.events.stop(max(c.config.NodeTimeout-time.Since(began), c.config.NodeTimeout/10))
 	})
 	return nil
 }
@@ -139,11 +144,11 @@ func (c *Client) unregister(a *attempt) {
 	}
 }
 
-// ask posts an operation that belongs to no attempt.
-func (c *Client) ask(op wire.Op, to claim.NodeSet) *round {
+// newRead returns a round that belongs to no attempt.
+func (c *Client) newRead(op wire.Op, to claim.NodeSet) *round {
 	r := newRound(c.panel, c.now(), op)
 	r.To, r.Reads, r.Heavy, r.signal = to, true, true, newSignal()
-	return r.post()
+	return r
 }
 
 // pause sleeps between the rounds of a call that polls.

@@ -21,7 +21,7 @@ import (
 func (l *lock) reenter(ctx context.Context, wait bool) (*Lease, error) {
 	var conflict *lock
 	for c := carried(ctx); c != nil && c.lease != nil; c = carried(c.Context) {
-		outer := c.lease.attempt.lock
+		outer := c.lease.attempt.held()
 		if outer.client != l.client || l.kind == wire.Semaphore && outer.kind == wire.Semaphore {
 			continue
 		}
@@ -166,6 +166,10 @@ func (l *Lease) awaitTurn(ctx context.Context, inner *lock, wait bool) (lease *L
 	now := a.enter()
 	isFirst, leaveLine := a.turns.join(t)
 	for err == nil && l.check(now) == nil {
+		if !a.held().covers(inner) { // It has just been downgraded.
+			err = invalid("the context holds a read lease on %q: unlock that first", a.lock.name)
+			break
+		}
 		if isFirst() && !a.turns.blocks(t) {
 			lease = l.share(values, now, t)
 			break

@@ -36,10 +36,10 @@ func (l *Lease) detach() (string, error) {
 	switch err := l.check(now); {
 	case err != nil:
 		return "", asLost(err)
-	case a.lock.kind != wire.Mutex && a.lock.kind != wire.Multi:
-		return "", invalid("only a mutex can be resumed, and this is a %s lease", kinds[a.lock.kind])
+	case a.held().kind != wire.Mutex && a.held().kind != wire.Multi:
+		return "", invalid("only a mutex can be resumed, and this is a %s lease", kinds[a.held().kind])
 	case a.sharers > 1:
-		return "", invalid("a re-entered lease shares it: unlock that first")
+		return "", errShared
 	}
 	hold := a.claim.HoldLeft(now)
 	h := wire.Handle{Value: a.lock.value(a.owner, a.win), Names: wire.Digest(a.lock.names), At: now.Wall, Life: max(a.claim.Life(now), hold)}
@@ -95,13 +95,6 @@ func (c *call) describeResume(r *round) {
 	if r.Subject = c.resumes.Value.String(); !c.client.config.NoRestartGuard {
 		r.Moment = max(c.resumes.At, 1)
 	}
-}
-
-// describeRestore turns the withdrawal of a failed Resume into a swap back, to
-// the life that the key would have had.
-func (c *call) describeRestore(r *round) {
-	h := c.resumes
-	r.Verb, r.Subject, r.Life, r.Heavy = wire.Restore, h.Value.String(), h.Life-max(r.began.Wall-h.At, 0), true
 }
 
 // spend carries the handle's minimum hold over to a, and clears the detached value

@@ -57,19 +57,25 @@ func (c *Client) forceUnlock(ctx context.Context, l *lock) error {
 	return err
 }
 
+func (c *Client) askToRevoke(op wire.Op) *round {
+	r := c.newRead(op, c.panel.All())
+	r.Revokes = true
+	return r.post()
+}
+
 // findOwners returns everybody who may hold l. Each valid lease has its key on
 // one of any nodes that are enough to go by, so it waits until there are such.
 func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
 	for {
-		r := c.ask(wire.Op{Verb: wire.Inspect, Names: l.names}, c.panel.All())
-		sure := false
+		r := c.askToRevoke(wire.Op{Verb: wire.Inspect, Names: l.names})
+		var s survey
 		err := r.await(ctx, func(votes tally) bool {
-			sure = r.enough(knowsHolders)
-			return sure || votes.complete() || votes.lost()
+			s = readSurvey(r)
+			return s.sure() || votes.complete() || votes.lost()
 		})
 		switch {
-		case sure:
-			return readSurvey(r).owners()
+		case s.sure():
+			return s.owners()
 		case r.tally().lost():
 			return nil, r.noQuorum("answered")
 		case err == nil:
@@ -83,12 +89,12 @@ func (c *Client) findOwners(ctx context.Context, l *lock) ([]string, error) {
 
 func (s survey) owners() ([]string, error) {
 	owners := map[string]bool{}
-	for _, view := range s {
+	for _, view := range s.views {
 		for _, holder := range view.Holders {
 			owners[holder.ID] = true
 		}
 	}
-	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= claim.Majority(len(s)) || foreign > 0 && len(owners) == 0 {
+	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= claim.Majority(len(s.views)) || foreign > 0 && len(owners) == 0 {
 		return nil, invalid("the key was not written by this library, so it is left alone")
 	}
 	return slices.Collect(maps.Keys(owners)), nil
@@ -98,7 +104,7 @@ func (s survey) owners() ([]string, error) {
 // owners' tombstones and none of their keys. Their leases were then over, for good.
 func (c *Client) revoke(ctx context.Context, l *lock, owners []string) error {
 	guard := c.panel.View().Guard
-	r := c.ask(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard}, c.panel.All())
+	r := c.askToRevoke(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard})
 	cleared := false
 	err := r.await(ctx, func(votes tally) bool {
 		isClear := func(a voter.Answer) bool { return a.Err == nil && a.Reply == nil }

@@ -92,7 +92,7 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 			n.t.Fatalf("%q: %v", fields, err)
 		}
 		if r.Life = 0; r.Word != wire.Granted || r.Floor >= r.Fence || r.Fence != ops[position-1].Value.Fence {
-			r.Slot = max(r.Slot, 0)
+			r.Terms = wire.Terms{}
 			meanings[position-1] = fmt.Sprintf("%+v", *r)
 		}
 	}

@@ -1,19 +1,23 @@
 package redlock
 
-// Waiting in line on the nodes. Only the first of this client's callers for c
-// name asks them; the rest wait in its line. Each acquire that is refused refreshes its queue
-// entry; a release then hands it the key or wakes it, and polling covers the
-// messages that are lost and the holders that send none.
+// Waiting in line on the nodes. Only the heads of this client's line for a lock ask
+// them. Each acquire that is refused refreshes its queue entry; a release then hands
+// it the key or wakes it, and polling covers the messages that are lost and the
+// holders that send none.
 
 import (
 	"cmp"
-	"container/heap"
+	"container/list"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -22,6 +26,8 @@ import (
 // a lock that frees silently, and well inside the life of its queue entry.
 const pollInterval = 300 * time.Millisecond
 
+var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuorum)
+
 // wait acquires the lock in its turn.
 func (c *call) wait(ctx context.Context) (err error) {
 	if c.lock.bounded {
@@ -29,28 +35,83 @@ func (c *call) wait(ctx context.Context) (err error) {
 		ctx, cancel = context.WithTimeout(ctx, c.lock.wait)
 		defer cancel()
 	}
-	defer func() { c.leaveLine(err == nil) }()
-	for {
-		heading, err := c.awaitTurn(ctx, c.joinLine())
-		if err != nil {
+	lines := &c.client.lines
+	c.place.Key, c.place.Arrival, c.place.Signal = c.lineKey(), c.owner.Arrival, c.signal
+	if lines.Join(&c.place) == line.Following {
+		if heading, err := c.follow(ctx); !heading {
 			return err
 		}
-		if heading {
-			return c.waitOnNodes(ctx)
+	}
+	err = c.waitOnNodes(ctx)
+	if c.client.awaited.remove(c); err != nil {
+		lines.Leave(&c.place, nil)
+		return err
+	}
+	if a := c.attempt; c.lock.kind == wire.Read {
+		// Those that came after the request left, or after a writer, would pass that writer.
+		a.mu.Lock()
+		before := a.claim.LastSent().Microseconds() + 1
+		before = min(before, cmp.Or(a.firstWriter, before))
+		a.mu.Unlock()
+		lines.Share(&c.place, before, a.divide)
+	}
+	lines.Leave(&c.place, ErrHeld)
+	return nil
+}
+
+// lineKey lets as many of a semaphore's callers ask the nodes as could be granted at
+// once. Readers wait together if one grant would suit them all.
+func (c *call) lineKey() line.Key {
+	l := c.lock
+	key := line.Key{Names: l.line}
+	switch terms := &l.terms; {
+	case l.kind == wire.Semaphore:
+		key.MoreHeads = l.permits - 1
+	case l.kind == wire.Read && (terms.Fixed || terms.MinHold > 0 || terms.MaxHold > 0):
+		key.Readers.Alone = c.owner.Call()
+	case l.kind == wire.Read:
+		key.Readers = line.Readers{Label: l.label, TTL: int64(terms.TTL)}
+	}
+	return key
+}
+
+// follow waits until c heads its line, or else has a share of a grant or an error.
+func (c *call) follow(ctx context.Context) (heading bool, err error) {
+	for done, began := ctx.Done(), c.client.now().Mono; ; {
+		select {
+		case <-c.signal:
+		case <-done:
 		}
-		if won, err := c.tryOnce(ctx, wire.Try); won || err != nil {
-			return err
+		giveUp := c.client.closed() || ctx.Err() != nil
+		state := c.client.lines.Look(&c.place, giveUp)
+		switch c.obstacle = state.Obstacle; {
+		case state.Position == line.Sharing:
+			c.lease, state.Share.values = state.Share, c.values
+			return false, nil
+		case state.Position == line.Chosen:
+			done = nil // The share is on its way.
+			continue
+		case !giveUp:
+			if state.Position == line.Heading {
+				return true, nil
+			}
+			continue
+		case state.Position == line.Heading:
+			c.client.lines.Leave(&c.place, nil) // That wakes the next, which then sees Close.
 		}
-		c.skipSlots()
-		c.obstacle = c.judge().err
-		c.withdraw()
+		if c.obstacle == nil {
+			if c.obstacle = errUnanswered; c.client.panel.Overloaded(began) {
+				c.obstacle = errOverloaded
+			}
+		}
+		return false, c.stopped(ctx)
 	}
 }
 
 // waitVerb asks for a hand-off where one is safe to take: a waiter that freezes
 // in line then costs no more than a holder that dies.
 func (l *lock) waitVerb() wire.Verb {
-	if (l.kind == wire.Mutex || l.kind == wire.Election) && max(l.terms.FirstLife(), l.terms.MinHold) <= l.terms.Guard {
+	if l.kind != wire.Multi && max(l.terms.FirstLife(), l.terms.MinHold) <= l.terms.Guard {
 		return wire.Take
 	}
 	return wire.Wait
@@ -62,10 +123,19 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 		if c.cutOff {
 			verb = wire.Try
 		}
-		won, err := c.ask(ctx, verb, true)
+		won, err := c.ask(ctx, verb)
 		c.queued = c.queued || !c.cutOff
-		if !won && err == nil {
+		if !won && err == nil && !c.mustChoose() {
 			won, err = c.rest(ctx)
+		}
+		if !won && err == nil && c.mustChoose() {
+			if won, err = c.move(ctx); !won && err == nil {
+				c.slots = claim.Slots{First: rand.IntN(c.lock.permits)}
+				c.giveBack(ctx)
+				var s claim.Progress
+				s, err = c.sleep(ctx, c.backOff())
+				won = s.Majority
+			}
 		}
 		if won {
 			if won, err = c.conclude(ctx); !won && err == nil {
@@ -79,6 +149,38 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 	}
 }
 
+// mustChoose reports that a majority has admitted a permit, but under different slots.
+func (c *call) mustChoose() bool {
+	if c.lock.permits < 2 || c.attempt == nil {
+		return false
+	}
+	p := c.progress()
+	return p.Holding.Count() >= c.client.quorum() && !p.Majority && !p.Short && !p.Revoked
+}
+
+// move claims on every node what one has offered. Those who have it elsewhere are
+// about to leave, so it waits a little for hand-offs.
+func (c *call) move(ctx context.Context) (bool, error) {
+	now := c.attempt.enter()
+	c.slots, _ = c.attempt.claim.Choose(now)
+	c.attempt.leave(now)
+	r := c.send(ctx, wire.Move, 0, panel.FollowUp)
+	c.queued = true
+	won := false
+	err := r.await(ctx, func(votes tally) bool {
+		won = c.progress().Majority
+		return won || votes.reached() || votes.unreachable() || c.client.closed()
+	})
+	if won || err != nil || c.client.closed() {
+		if !won {
+			err = c.stopped(ctx)
+		}
+		return won, err
+	}
+	s, err := c.sleep(ctx, c.fewRoundTrips()*3/2)
+	return s.Majority, err
+}
+
 // rest follows a round that gave no majority. It returns true if hand-offs
 // bring one, and false when it is time to ask again.
 func (c *call) rest(ctx context.Context) (bool, error) {
@@ -89,34 +191,67 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 		}
 		client.tellOfGuard(v.err)
 	}
-	c.setObstacle(v.err)
-	pause := pollInterval + rand.N(pollInterval/3)
+	c.obstacle = v.err
+	client.lines.SetObstacle(&c.place, v.err)
+	pause, now := pollInterval+rand.N(pollInterval/3), client.now()
+	if v.outcome == outcomeSplit && c.round.tally().failed > 0 && c.progress().Holding != 0 {
+		c.blocked.note(c.round, now)
+	} else {
+		c.blocked = blocked{}
+	}
+	stuck := c.blocked.by != "" && now.Mono-c.blocked.since > pollInterval
 	// A waiter that cannot reach a majority would head the line on the rest and
-	// block those who can. It keeps its ticket, and polls from outside.
+	// block those who can. So would one that lacks a node, and that a lasting key on
+	// another keeps out. It keeps its ticket, and polls from outside.
 	wasCutOff := c.cutOff
-	if c.cutOff = !c.round.inTouch() || v.short; c.cutOff || wasCutOff {
+	if c.cutOff = !c.round.inTouch() || v.short || stuck; c.cutOff || wasCutOff {
 		c.withdraw()
 		if c.cutOff && client.pause(ctx, pause) != nil {
 			return false, c.stopped(ctx)
 		}
 		return false, nil
 	}
-	if v.frees > 0 {
+	c.attempt.mu.Lock()
+	entryLife := c.attempt.entryLife
+	c.attempt.mu.Unlock()
+	if client.awaited.add(c, entryLife > 0, v.announced); entryLife > 0 {
+		pause = entryLife/4 + rand.N(entryLife/4)
+	}
+	// Each renewal moves the expiry, so among many waiters only one that was woken heeds it.
+	if v.frees > 0 && (entryLife == 0 || c.round.Urgency == panel.FollowUp) {
 		pause = min(pause, v.frees)
 	}
 	if s := c.progress(); s.Holding != 0 || s.Revoked {
 		// A release on its way to the other nodes may yet complete the majority.
-		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil {
+		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil || c.mustChoose() {
 			return s.Majority, err
 		}
-		c.skipSlots()
 		c.giveBack(ctx)
-		if v.outcome == outcomeSplit && !c.triedAllSlots() {
+		if v.outcome == outcomeSplit {
 			pause = min(pause, c.backOff())
 		}
 	}
 	s, err := c.sleep(ctx, pause)
 	return s.Majority, err
+}
+
+// blocked follows who has kept a waiter out on a minority, and since when.
+type blocked struct {
+	by    string
+	since time.Duration // Monotonic.
+}
+
+func (b *blocked) note(r *round, now claim.Instant) {
+	by := ""
+	_, answers := r.snapshot()
+	for _, a := range answers {
+		if a.Says(wire.Held) {
+			by = max(by, a.Reply.Identity)
+		}
+	}
+	if by != b.by {
+		*b = blocked{by, now.Mono}
+	}
 }
 
 // sleep lasts for d, or until the attempt has a majority or is woken. A
@@ -126,13 +261,16 @@ func (c *call) sleep(ctx context.Context, d time.Duration) (claim.Progress, erro
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	s := c.progress()
-	for before := s.Holding; !s.Majority && !s.Woken; s = c.progress() {
+	for before := s.Holding; !s.Majority && !s.Woken && !c.awaitedAt.changed.Swap(false); s = c.progress() {
 		if c.client.closed() {
 			return s, ErrClosed
 		}
+		if s.Holding != before && s.Holding == c.client.panel.Reachable() {
+			break // All have spoken.
+		}
 		if before == 0 && s.Holding != 0 {
 			before = s.Holding
-			timer.Reset(min(grace, end-c.client.now().Mono))
+			timer.Reset(min(max(grace, 2*c.client.panel.Latency()), end-c.client.now().Mono))
 		}
 		select {
 		case <-c.signal:
@@ -158,160 +296,131 @@ func (c *call) giveBack(ctx context.Context) {
 	old.release(c.client.now(), wire.GiveBack).postRelease()
 }
 
-var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuorum)
-
-// line is one client's callers for a name, so that the nodes see one waiter for
-// all of them. Readers and permits need not go one by one: while they are being
-// granted, each grant lets more of them ask at once. A line exists while it has a
-// head, and is guarded by Client.mu.
-type line struct {
-	head      *call
-	followers followers
-	obstacle  error // What keeps the head waiting.
-}
-
-// place is a call's position. It is guarded by Client.mu until it heads its line.
-type place struct {
-	arrival  uint64 // Constant.
-	position position
-	index    int  // Among the followers.
-	waited   bool // It was refused as the head, so its grant says nothing of room for more.
-	// inQueue is closed once a new head has queued on the nodes. Its predecessor
-	// waits for that, or its release could pass the lock to a younger ticket.
-	inQueue chan struct{}
-}
-
-type position uint8
-
+// A client that awaits many names cannot poll for each. Its waiters refresh their
+// entries seldom. One goroutine sends a heartbeat that keeps the entries alive, and
+// with it looks cheaply at a part of the names in turn.
 const (
-	outside position = iota // It may ask once, without queueing.
-	following
-	heading
+	fewNames = 16
+	// An entry lasts this long for each awaited name, within the two limits.
+	entryLifePerName = 30 * time.Millisecond
+	minEntryLife     = 4 * time.Second
+	maxEntryLife     = 3 * time.Minute
+	// lostMessage is how often a name is looked at whose release would be announced.
+	lostMessage = 3 * time.Second
+	peekPage    = 128 // Names in one operation.
+	peekPages   = 16  // In one pollInterval.
 )
 
-// joinLine places c. One that shares, and has not been refused, stays outside
-// if nobody waits.
-func (c *call) joinLine() position {
-	c.client.mu.Lock()
-	defer c.client.mu.Unlock()
-	switch l := c.client.lines[c.lock.line]; {
-	case l != nil:
-		c.position = following
-		heap.Push(&l.followers, c)
-	case !c.lock.kind.Shared() || c.obstacle != nil:
-		c.position = heading
-		c.client.lines[c.lock.line] = &line{head: c, obstacle: cmp.Or(c.obstacle, errUnanswered)}
-	}
-	return c.position
+// awaited are a client's heads that the nodes have refused.
+type awaited struct {
+	count atomic.Int64
+
+	mu      sync.Mutex
+	calls   list.List // The next to be looked at first.
+	peeking bool
 }
 
-// awaitTurn waits until c heads its line or is let outside.
-func (c *call) awaitTurn(ctx context.Context, from position) (isHead bool, err error) {
-	for from == following {
-		select {
-		case <-c.signal:
-		case <-ctx.Done():
+// awaitedPlace is a call's.
+type awaitedPlace struct {
+	element *list.Element
+	// It is looked at once peekAt has come, and always from mayFreeAt on. Both are
+	// monotonic times, and guarded by awaited.mu.
+	peekAt, mayFreeAt time.Duration
+	changed           atomic.Bool // A look has found the name worth asking for.
+}
+
+// entryLife is how long a queue entry must last, or 0 while the client polls each name.
+// It is refreshed before half of that has passed. A hand-off counts from then, and needs
+// another round only if a third of its validity has passed.
+func (w *awaited) entryLife(validity time.Duration) time.Duration {
+	if count := time.Duration(w.count.Load()); count > fewNames {
+		return min(max(count*entryLifePerName, validity*3/5, minEntryLife), maxEntryLife)
+	}
+	return 0
+}
+
+// add starts the heartbeat if c's entry needs it. The name cannot free with no message
+// for that long. The caller must have entered the client.
+func (w *awaited) add(c *call, needsHeartbeat bool, announced time.Duration) {
+	now := c.client.now().Mono
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if c.awaitedAt.element == nil {
+		c.awaitedAt.element = w.calls.PushBack(c)
+		w.count.Add(1)
+	}
+	c.awaitedAt.mayFreeAt, c.awaitedAt.peekAt = now+announced, now+rand.N(lostMessage)
+	if needsHeartbeat && !w.peeking {
+		w.peeking = true
+		c.client.busy.Go(func() { w.peek(c.client) })
+	}
+}
+
+func (w *awaited) remove(c *call) {
+	if c.awaitedAt.element != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.calls.Remove(c.awaitedAt.element)
+		w.count.Add(-1)
+	}
+}
+
+// take returns the next calls to look at. Once none is awaited, the heartbeat stops.
+func (w *awaited) take(now time.Duration) (calls []*call, awaiting bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for left := w.calls.Len(); left > 0 && len(calls) < peekPages*peekPage; left-- {
+		c, _ := w.calls.Front().Value.(*call)
+		if at := &c.awaitedAt; min(at.peekAt, at.mayFreeAt) <= now {
+			calls, at.peekAt = append(calls, c), now+lostMessage
 		}
-		c.client.mu.Lock()
-		if l := c.client.lines[c.lock.line]; l != nil {
-			c.obstacle = l.obstacle
+		w.calls.MoveToBack(w.calls.Front())
+	}
+	w.peeking = w.calls.Len() > 0
+	return calls, w.peeking
+}
+
+func (w *awaited) peek(client *Client) {
+	for client.pause(context.Background(), pollInterval) == nil {
+		calls, awaiting := w.take(client.now().Mono)
+		if !awaiting {
+			return
 		}
-		from, c.obstacle = c.position, cmp.Or(c.obstacle, ErrHeld)
-		c.client.mu.Unlock()
-		if c.client.closed() || ctx.Err() != nil {
-			return false, c.stopped(ctx) // Leaving wakes the next caller, which then sees Close.
+		if len(calls) == 0 {
+			peekAt(client, nil)
+		}
+		// One page at a time, so that no other call waits behind many.
+		for page := range slices.Chunk(calls, peekPage) {
+			peekAt(client, page)
 		}
 	}
-	return from == heading, nil
 }
 
-// announceInQueue lets the previous head go on.
-func (c *call) announceInQueue() {
-	if c.inQueue != nil {
-		close(c.inQueue)
-		c.inQueue = nil
+// peekAt wakes the calls whose names a majority finds worth asking for.
+func peekAt(client *Client, calls []*call) {
+	op := wire.Op{Verb: wire.Peek, Value: wire.Value{Kind: wire.Mutex, Owner: wire.Owner{Client: client.id}}}
+	for _, c := range calls {
+		op.Names = append(op.Names, c.lock.names[0])
 	}
-}
-
-// setObstacle records why the head of a line waits, for its followers' errors too.
-func (c *call) setObstacle(obstacle error) {
-	c.obstacle = obstacle
-	c.client.mu.Lock()
-	defer c.client.mu.Unlock()
-	c.waited = true
-	c.client.lines[c.lock.line].obstacle = obstacle
-}
-
-// leaveLine takes c out of its line, and returns once its successor has queued.
-func (c *call) leaveLine(granted bool) {
-	if inQueue := c.removeFromLine(granted); inQueue != nil {
-		<-inQueue
+	if len(calls) == 0 {
+		op.Names = wire.NoLock // For the heartbeat alone.
 	}
-}
-
-func (c *call) removeFromLine(granted bool) (inQueue chan struct{}) {
-	c.client.mu.Lock()
-	defer c.client.mu.Unlock()
-	l := c.client.lines[c.lock.line]
-	switch {
-	case l == nil:
-		return nil
-	case c.position == following:
-		heap.Remove(&l.followers, c.index)
-	case c.position == heading && len(l.followers) == 0:
-		c.announceInQueue()
-		delete(c.client.lines, c.lock.line)
-		return nil
-	case c.position == heading && c.inQueue != nil: // It never queued, so it has nothing to release.
-		l.head = l.callNext(heading)
-		l.head.inQueue = c.inQueue
-	case c.position == heading:
-		inQueue = make(chan struct{})
-		l.head = l.callNext(heading)
-		l.head.inQueue = inQueue
-	}
-	if !granted {
-		return inQueue
-	}
-	l.obstacle = ErrHeld
-	if kind := c.lock.kind; kind.Shared() && l.head.lock.kind == kind && !c.waited {
-		for range 2 {
-			if len(l.followers) > 0 && l.followers[0].lock.kind == kind {
-				l.callNext(outside)
+	r := newRound(client.panel, client.now(), op)
+	r.Urgency, r.signal = panel.FollowUp, newSignal()
+	_ = r.post().await(client.life, tally.decided) // After Close there is nobody to wake.
+	votes, answers := r.snapshot()
+	sightings := map[int]int{}
+	for _, answer := range answers {
+		if answer.Says(wire.Changed) && !answer.Guarded() {
+			for _, place := range answer.Reply.Places {
+				sightings[place]++
 			}
 		}
 	}
-	return inQueue
-}
-
-func (l *line) callNext(to position) *call {
-	next := l.followers[0]
-	heap.Pop(&l.followers)
-	next.position = to
-	nudge(next.signal)
-	return next
-}
-
-// followers is a heap by arrival.
-type followers []*call
-
-func (f followers) Len() int           { return len(f) }
-func (f followers) Less(i, j int) bool { return f[i].arrival < f[j].arrival }
-
-func (f followers) Swap(i, j int) {
-	f[i], f[j] = f[j], f[i]
-	f[i].index, f[j].index = i, j
-}
-
-func (f *followers) Push(x any) {
-	c, _ := x.(*call)
-	c.index = len(*f)
-	*f = append(*f, c)
-}
-
-func (f *followers) Pop() any {
-	last := len(*f) - 1
-	(*f)[last] = nil
-	*f = (*f)[:last]
-	return nil
+	for i, c := range calls {
+		if sightings[i] >= votes.quorum() {
+			c.awaitedAt.changed.Store(true)
+			nudge(c.signal)
+		}
+	}
 }

@@ -8,9 +8,12 @@ local call, digits, now = redis.call, values.digits, state.now
 -- Reply: {"free" | "ours" | "foreign", key's life, waiters, what is left of a loss or 0,
 -- then life and value of each holder}.
 local function inspect(op)
-  local name, waiting = op.names[1], 0
-  for _ in queue.waiters(name) do
-    waiting = waiting + 1
+  local name, waiting, counted = op.names[1], 0, {}
+  for waiter in queue.waiters(name) do
+    local who = values.SHARED[waiter.kind] and waiter.kind .. values.clientOf(waiter.owner) or waiter.owner
+    if not counted[who] then
+      waiting, counted[who] = waiting + 1, true
+    end
   end
   local life = digits(call('PTTL', name.key))
   local reply = {name.kind and 'ours' or name.value and 'foreign' or 'free', life, digits(waiting), digits(name.lost or 0)}

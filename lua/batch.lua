@@ -42,6 +42,8 @@ end
 local replies = {state.note}
 local last = #plan / ENTRY
 
+local function ownerOf(value) return sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END) end
+
 local function reply(position, fields)
   table.insert(fields, 1, tostring(position))
   replies[#replies + 1] = fields
@@ -79,11 +81,10 @@ local function finishReleases(count, keys, run)
   local values, fields, owned, gone = call('MGET', unpack(keys)), {0}, 0, nil
   for i = 1, count do
     local value, own, field = values[i], run[3 * i], KEYS[nameCount + run[3 * i - 2]]
-    if value == own or (value and sub(value, 1, LAYOUT.OWNER_END) == sub(own, 1, LAYOUT.OWNER_END)) then
+    if value == own or (value and ownerOf(value) == ownerOf(own)) then
       owned = owned + 1
       keys[owned], fields[owned] = keys[i], field
-    elseif not require('records').releaseMissing(field, sub(own, LAYOUT.OWNER, LAYOUT.OWNER_END), not value)
-      and gone ~= run[3 * i - 1] then
+    elseif not require('records').releaseMissing(field, ownerOf(own), not value) and gone ~= run[3 * i - 1] then
       gone = run[3 * i - 1]
       reply(gone, {'gone'})
     end
@@ -132,6 +133,8 @@ while position <= last do
         releasedKeys[releases] = KEYS[i]
         released[3 * releases - 2], released[3 * releases - 1], released[3 * releases] = i, position, value
       end
+    elseif form > LAYOUT.FULL and ARGV[at + 3] ~= '' then -- Several permits.
+      break
     elseif guarded or not (verb == LAYOUT.TAKE or verb == LAYOUT.TRY or verb == LAYOUT.WAIT or renews) then
       break
     elseif not renews and (from < to or found[from]) and isTaken(from, to) then
@@ -151,7 +154,7 @@ while position <= last do
         elseif not buckets then
           buckets, fences, positions, records = {0}, {0}, {0}, {0, 0, 0, 0}
         end
-        local owner, new, old = sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END), dateFor(life), renews and found[i]
+        local owner, new, old = ownerOf(value), dateFor(life), renews and found[i]
         if old and (old > new or sub(old, LAYOUT.DATE_WALL) > sub(new, LAYOUT.DATE_WALL)) then
           new = require('records').longer(new, old, owner) -- A late request shortens nothing.
         end
@@ -166,7 +169,7 @@ while position <= last do
       end
     end
     position, from = position + 1, to + 1
-    at = at + (packed and 3 or 1)
+    at = at + form - LAYOUT.BRIEF + 1
   end
 
   if grants > 0 then

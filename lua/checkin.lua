@@ -15,7 +15,9 @@ local function sweepPage(count)
   local page = state.must('HSCAN', state.key, call('HMGET', state.key, 'swept')[1] or '0', 'MATCH', '*:*', 'COUNT', count)
   local fields, dead = page[2], {}
   for i = 1, #fields, 2 do
-    if math.max(records.settle(fields[i], records.parse(fields[i + 1]))) == 0 then
+    local record = records.parse(fields[i + 1])
+    -- One from before the clock was set back is left for holds.lua, which also cuts its key.
+    if record.date.node <= state.now() and math.max(records.settle(fields[i], record)) == 0 then
       dead[#dead + 1] = fields[i]
     end
   end

@@ -11,11 +11,21 @@ local locking = require('locking')
 local sub = string.sub
 
 local function perform(op, from)
+  local count = #op.buckets / LAYOUT.BUCKET_DIGITS
   op.owner, op.names = values.ownerOf(op.value), {}
-  for i = 1, #op.buckets / LAYOUT.BUCKET_DIGITS do
+  if op.verb == LAYOUT.PEEK then
+    return require('peek')(op, from, count)
+  end
+  for i = 1, count do
     op.names[i] = holds.look(from + i - 1, op.owner)
   end
-  return (locking[op.verb] or require('admin')[op.verb] or require('checkin')[op.verb])(op)
+  local reply = (locking[op.verb] or require('admin')[op.verb] or require('checkin')[op.verb])(op)
+  for _, name in ipairs(op.names) do
+    if name.loose then
+      require('seats').fit(name)
+    end
+  end
+  return reply
 end
 
 -- Runs the operation with that entry in the plan, whose arguments begin at ARGV[at]
@@ -30,7 +40,7 @@ local function run(entry, at, from)
     fence = sub(entry, LAYOUT.PLAN_FENCE, LAYOUT.PLAN_FENCE_END),
   }
   if form > LAYOUT.FULL then
-    op.subject, op.moment = ARGV[at + 3], tonumber(ARGV[at + 4])
+    op.subject, op.moment = ARGV[at + 3] ~= '' and ARGV[at + 3] or nil, tonumber(ARGV[at + 4])
   end
   local ok, reply = pcall(perform, op, from)
   if not ok then

@@ -7,6 +7,10 @@
 --   seated     whether the key holds a marker
 --   mine       the owner's stored value, if it holds the name
 --   expiry     that of its seat
+--   seatsLasted  whether the record shows that seats have had the name without a break
+--   loose      whether seats.fit is still to be called
+--   claimed    whether claims.lua may have anybody waiting
+--   freed      then, the slots that an owner has just left
 -- and those that records.lua lists.
 
 local state, values, side = require('state'), require('value'), require('side')
@@ -14,6 +18,8 @@ local dates, records = require('dates'), require('records')
 
 local call, sub = redis.call, string.sub
 local digits, kindOf, ownerOf, ticketOf = values.digits, values.kindOf, values.ownerOf, values.ticketOf
+
+local FIRST_SLOT = string.rep('0', LAYOUT.SLOT_DIGITS)
 
 local holds = {}
 
@@ -45,15 +51,17 @@ local function readRecord(name)
   local setBack = record.date.node - state.now() - record.date.length
   local left = records.settle(name.side, record)
   name.record = (left > 0 or record.lost) and record or nil
+  local whole = left > 0 and intact(name)
+  name.seatsLasted = whole and name.seated and record.who == records.SEATS
   if left == 0 then
     return 0
-  elseif not intact(name) then
+  elseif not whole then
     if record.who == records.SEATS then
       records.loseSeats(name, record.date)
     end
     return left
   elseif setBack > 0 and name.seated then -- The node's clock was set back, which would keep a dead holder's key.
-    require('seats').bringForward(name, setBack)
+    require('seats').bringForward(name)
   elseif setBack > 0 and name.kind and ownerOf(name.value) == record.who then
     call('PEXPIRE', name.key, digits(math.max(call('PTTL', name.key) - setBack, left)))
   end
@@ -77,6 +85,10 @@ function holds.look(index, owner)
     require('seats').purge(name)
   end
   records.judge(name, missing)
+  name.claimed = side.first(name, 'm:')
+  if name.claimed and math.abs(side.expiryOf(name.claimed) - state.now() - side.ENTRY_LIFE / 2) > side.ENTRY_LIFE / 2 then
+    call('ZREM', name.side, name.claimed) -- It has expired, or is from before the clock was set back.
+  end
   holds.findOwner(name, owner)
   return name
 end
@@ -85,14 +97,32 @@ function holds.lifeLeft(name)
   return name.seated and name.expiry - state.now() or call('PTTL', name.key)
 end
 
--- Returns the value under which the present holders would admit one more, or nil.
-function holds.admit(name, value, exactSlot)
-  if not name.value then
-    return value
-  elseif not values.SHARED[name.kind or ''] or name.kind ~= kindOf(value) then
+local function mayJoin(name, value)
+  return not name.value or values.SHARED[name.kind or ''] and name.kind == kindOf(value)
+end
+
+-- Returns the value under which the present holders would admit one more, and the rest
+-- of its slots; or nil. The last three arguments are for permits.choose.
+function holds.admit(name, value, weight, reserved, start)
+  if not mayJoin(name, value) then
     return nil
+  elseif kindOf(value) == 's' then
+    return require('permits').choose(name, value, weight, reserved, start)
   end
-  return name.kind == 'r' and value or require('seats').withFreeSlot(name, value, exactSlot)
+  return value, ''
+end
+
+-- Returns nil if there is room for value with exactly its own slots, and else one that is in the way.
+function holds.slotInTheWay(name, value, rest)
+  if not mayJoin(name, value) then
+    return FIRST_SLOT
+  end
+  return kindOf(value) == 's' and require('permits').firstTaken(name, value, rest) or nil
+end
+
+-- Returns the rest of the slots that the owner has.
+function holds.restOf(name)
+  return name.seated and name.kind == 's' and select(2, require('seats').detailsOf(name, ownerOf(name.mine))) or ''
 end
 
 -- Reports whether the owner may be among the holders whose key was lost.
@@ -102,15 +132,16 @@ end
 
 -- Stores the owner's value, which is admitted or there already, for exactly life.
 -- A date goes into the record; without one the record stays as it is.
-local function store(name, value, life, date, over)
+local function store(name, value, life, date, over, rest)
   life = math.max(life, 1)
   if name.mine then
     -- A full server refuses a script's first write, unless it is one like this.
     call('PEXPIRE', name.key, digits(name.seated and math.max(call('PTTL', name.key), life) or life))
   end
   -- A holder that writes back among lost seats takes a seat, or its release would delete their record.
-  if name.seated or (name.value and not name.mine) or name.lost and name.record.who == records.SEATS then
-    require('seats').take(name, value, life, date, over)
+  -- So does one of several permits, as only seats have room for its slots.
+  if name.seated or (name.value and not name.mine) or name.lost and name.record.who == records.SEATS or rest ~= '' then
+    require('seats').take(name, value, life, date, over, rest)
   else
     if value ~= name.mine then
       call('SET', name.key, value, 'PX', digits(life))
@@ -126,28 +157,31 @@ end
 
 -- Stores the owner's value for at least life. It never shortens the key or its record:
 -- the holder may be counting on an earlier reply. Wall is the holder's clock, if that is not the caller.
-function holds.extend(name, value, life, wall)
+function holds.extend(name, value, life, rest, wall)
   local own = name.record and name.record.who == ownerOf(value) and name.record.date or nil
   local date = dates.both(dates.lasting(math.min(life, wall and life or state.guard), wall), own)
-  store(name, value, name.mine and math.max(holds.lifeLeft(name), life) or life, date)
+  store(name, value, name.mine and math.max(holds.lifeLeft(name), life) or life, date, false, rest or '')
 end
 
 -- Leaves a value whose lease is over for at most life.
 function holds.leaveFor(name, value, life)
   life = math.max(math.min(holds.lifeLeft(name), life), 1)
-  store(name, value, life, dates.lasting(math.min(life, state.guard)), true)
+  store(name, value, life, dates.lasting(math.min(life, state.guard)), true, '')
 end
 
 -- Cuts the owner's key to life, but not below its record.
 function holds.cut(name, life)
   local left = holds.lifeLeft(name)
   life = math.max(life, name.record and dates.left(name.record.date) or 0)
-  store(name, name.mine, left < 0 and not name.seated and life or math.min(left, life))
+  store(name, name.mine, left < 0 and not name.seated and life or math.min(left, life), nil, false, '')
 end
 
 -- Ends the owner's hold, and reports whether it had one.
 function holds.drop(name, owner)
   local held = name.mine or holds.mayHaveLost(name, owner) and name.excused
+  if name.mine and name.claimed then
+    name.freed = FIRST_SLOT .. (name.kind == 's' and values.slotOf(name.mine) .. holds.restOf(name) or '')
+  end
   if name.mine and name.seated then
     require('seats').leave(name)
   elseif name.mine then
@@ -182,6 +216,22 @@ function holds.mark(packed, fence)
   return previous
 end
 
+-- Returns the mark that a grant's fence must be above, given the bucket's. Holders that
+-- share a name need not rise above each other, so for a seat that is the mark from when
+-- the seats began. One of several permits may conflict with another such, so it must.
+function holds.floor(name, previous, rest)
+  if not name.seated then
+    return previous
+  end
+  local first = name.seatsLasted and side.first(name, 'f:')
+  if not first then
+    side.removeStarting(name, 'f:')
+    side.add(name, 1, {'f:' .. previous})
+    name.seatsLasted = true
+  end
+  return first and rest == '' and sub(first, 3) or previous
+end
+
 -- The refusal {"held", life, ticket, identity}. Nodes give the same identity only
 -- if the same holders are in the way; the ticket is the youngest's, if ours.
 function holds.refusal(name)
@@ -194,7 +244,7 @@ function holds.refusal(name)
     return {'held', life, ticketOf(ownerOf(name.value)), ownerOf(name.value)}
   end
   local youngest = side.last(name, 'o:') or ''
-  local slots = table.concat(side.starting(name, 's:', '64'))
+  local slots = table.concat(side.starting(name, 's:', '16'))
   return {'held', life, ticketOf(sub(youngest, LAYOUT.MEMBER_OWNER)), redis.sha1hex(name.kind .. slots)}
 end
 

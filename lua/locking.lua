@@ -1,7 +1,7 @@
 -- The verbs that acquire, renew and release. An operation covers all its names or none.
 --
 -- Replies: nothing for plain success, or
---   {"granted", previous mark, fence, slot}   when the stored value may differ from the one sent
+--   {"granted", previous mark, fence, terms}  when the stored value may differ from the one sent; see queue.terms
 --   {"held", life, ticket, identity}          see holds.refusal
 --   {"reclaimed"}                             a yes that may only extend a live deadline
 --   {"guarded"}  {"gone"}  {"revoked"}
@@ -20,20 +20,27 @@ local function revoked(op)
   end
 end
 
--- Returns the first name that op cannot have, and why; or nil and the value to store.
+-- Returns the first name that op cannot have, and why; or nil, the value to store and
+-- the rest of its slots. The subject of an acquire is its weight, if that is above 1.
 local function obstacle(op)
-  local value = op.value
+  local value, rest, weight = op.value, '', tonumber(op.subject or '') or 1
   for i, name in ipairs(op.names) do
-    value = name.mine or holds.admit(name, value)
-    if not value or name.lost and name.record.who ~= op.owner then
+    if name.lost and name.record.who ~= op.owner then
       return i, holds.refusal(name)
-    end
-    local waiter = not name.mine and queue.ahead(name, value)
-    if waiter then
-      return i, {'held', '0', ticketOf(waiter.owner), waiter.owner}
+    elseif name.mine then
+      value, rest = name.mine, holds.restOf(name)
+    else
+      value, rest = holds.admit(name, value, weight, 0)
+      if not value then
+        return i, holds.refusal(name)
+      end
+      local waiter = queue.ahead(name, value, weight)
+      if waiter then
+        return i, {'held', values.digits(side.expiryOf(waiter.member) - state.now() + 1), ticketOf(waiter.owner), waiter.owner}
+      end
     end
   end
-  return nil, value
+  return nil, value, rest
 end
 
 -- Queues on the names up to the one in the way. Heading the line of a later
@@ -49,17 +56,13 @@ local function lineUp(op, blocked)
   end
 end
 
-local function grant(op, value)
+local function grant(op, value, rest)
   for _, name in ipairs(op.names) do
-    holds.extend(name, value, op.life)
+    holds.extend(name, value, op.life, rest)
+    queue.leave(name, op.owner)
   end
-  local previous = holds.mark(op.buckets, values.fenceOf(value))
-  for _, name in ipairs(op.names) do
-    if queue.leave(name, op.owner) and values.SHARED[name.kind] then
-      queue.pass(name)
-    end
-  end
-  return {'granted', previous, values.fenceOf(value), kindOf(value) == 's' and slotOf(value) or nil}
+  local previous = holds.floor(op.names[1], holds.mark(op.buckets, values.fenceOf(value)), rest)
+  return {'granted', previous, values.fenceOf(value), queue.terms(op.names[1], value, rest)}
 end
 
 -- A key that the owner has already counts as granted. Unless it only tries, an
@@ -69,9 +72,9 @@ local function acquire(op)
   if refusal then
     return refusal
   end
-  local blocked, outcome = obstacle(op)
+  local blocked, outcome, rest = obstacle(op)
   if not blocked and not state.guarded then
-    return grant(op, outcome)
+    return grant(op, outcome, rest)
   end
   if op.verb ~= LAYOUT.TRY then
     lineUp(op, blocked)
@@ -83,44 +86,82 @@ local function onlyQueue(op)
   lineUp(op, (obstacle(op)))
 end
 
--- A confirm extends what the owner holds; a spread also takes what is free, past
--- the queue. On a guarded node both do, and also where the owner's key was lost
--- through no person's wish: that is the holder's reclaim.
-local function renew(op)
-  local refusal = revoked(op)
+-- Reports whether the name has, or can take, the owner's value with exactly its own
+-- slots. If others are in the way it leaves a claim, with that verb.
+local function makeRoom(op, name, mayCreate, verb)
+  local rest = op.subject or ''
+  if name.mine and name.kind == 's' and slotOf(name.mine) .. holds.restOf(name) ~= slotOf(op.value) .. rest then
+    holds.drop(name, op.owner) -- This node had offered other slots.
+    mayCreate = true
+  end
+  if name.mine or not mayCreate then
+    return name.mine
+  end
+  queue.leave(name, op.owner)
+  local slot = holds.slotInTheWay(name, op.value, rest)
+  if slot then
+    require('claims').add(name, op, verb, slot)
+  end
+  return not slot
+end
+
+-- Gives the slots that an operation has left to those who claim them, and passes its reply on.
+local function servingClaims(op, outcome)
+  if op.names[1].freed then
+    pcall(require('claims').serve, op.names[1])
+  end
+  return outcome
+end
+
+-- Asks for exactly what one node has offered, after a split vote: the slots of a permit
+-- that a majority admitted, or a key that younger tickets have on other nodes.
+local function move(op)
+  local name = op.names[1]
+  local refusal = revoked(op) or state.guarded and {'guarded'} or name.lost and holds.refusal(name)
   if refusal then
     return refusal
   end
-  local outcome
+  return servingClaims(op, makeRoom(op, name, true, 'move') and grant(op, op.value, op.subject or '') or holds.refusal(name))
+end
+
+-- A confirm extends what the owner holds; a spread also takes what is free, past
+-- the queue. On a guarded node both do, and also where the owner's key was lost
+-- through no person's wish: that is the holder's reclaim. The subject is the rest of
+-- a permit's slots. A writer that renews as a reader becomes one, for good.
+local function renew(op)
+  local outcome, rest, value = revoked(op), op.subject or '', op.value
+  if outcome then
+    return outcome
+  end
   for _, name in ipairs(op.names) do
     if name.lost and name.record.who ~= op.owner then
-      if name.record.who ~= records.SEATS or not values.SHARED[kindOf(op.value)] then
+      if name.record.who ~= records.SEATS or not values.SHARED[kindOf(value)] then
         return {'gone'}
       end
       outcome = {'reclaimed'} -- The record cannot tell whether this holder was among them.
     end
-    local mayCreate = op.verb == LAYOUT.SPREAD or state.guarded or name.excused
-    if name.mine and name.kind == 's' and slotOf(name.mine) ~= slotOf(op.value) then
-      holds.drop(name, op.owner) -- This node had offered another slot than the majority.
-    end
-    if mayCreate then
-      queue.leave(name, op.owner)
-    end
-    if not name.mine and not (mayCreate and holds.admit(name, op.value, true)) then
-      return {'gone'}
+    if not makeRoom(op, name, op.verb == LAYOUT.SPREAD or state.guarded or name.excused, 'back') then
+      return servingClaims(op, {'gone'})
     end
   end
+  local first = op.names[1]
+  local wasReader = first.mine and kindOf(first.mine) == 'r'
+  local downgrades = first.mine and not wasReader and kindOf(value) == 'r'
   for _, name in ipairs(op.names) do
-    holds.extend(name, op.value, op.life)
+    holds.extend(name, wasReader and kindOf(value) ~= 'r' and first.mine or value, op.life, rest)
   end
-  holds.mark(op.buckets, values.fenceOf(op.value))
-  return outcome
+  holds.mark(op.buckets, values.fenceOf(value))
+  if downgrades then
+    pcall(queue.pass, first, op.fence)
+  end
+  return servingClaims(op, outcome)
 end
 
 -- A release passes the names on. A give-back does so only to an older ticket, or
 -- waiters that split the nodes would hand their shares round for ever.
 local function release(op)
   local outcome
+  local freed = kindOf(op.value) == 's' and values.fenceOf(op.value) ~= state.NO_MARK and tonumber(slotOf(op.value)) or nil
   for _, name in ipairs(op.names) do
     outcome = not holds.drop(name, op.owner) and {'gone'} or outcome
   end
@@ -128,7 +169,7 @@ local function release(op)
     -- The release stands even if nothing can be passed on: waiters also poll.
     pcall(function()
       queue.leave(name, op.owner)
-      queue.pass(name, op.fence, op.verb == LAYOUT.GIVE_BACK and ticketOf(op.owner) or nil)
+      queue.pass(name, op.fence, op.verb == LAYOUT.GIVE_BACK and ticketOf(op.owner) or nil, freed)
     end)
   end
   return outcome
@@ -147,11 +188,21 @@ local function hold(op)
       outcome = {'gone'}
     end
     queue.leave(name, op.owner)
+    local waiter = queue.waiters(name)()
+    if waiter then
+      queue.tell(waiter.owner, 'wake') -- So that it learns when the hold ends.
+    end
   end
   return outcome
 end
 
-local function isSpent(owner) return redis.call('HMGET', state.key, 'spent:' .. owner)[1] end
+-- Two fields of the state hash are about a detached lease: "was:" until when its key would
+-- have lasted, once somebody has tried to resume it, and "spent:" once somebody has.
+local function fieldOf(prefix, owner) return redis.call('HMGET', state.key, prefix .. owner)[1] end
+
+local function remember(prefix, owner, life)
+  redis.call('HSET', state.key, prefix .. owner, dates.text(dates.lasting(life)))
+end
 
 -- Swaps a detached value, the subject, for op's. The moment is that of the detaching,
 -- or 0 not to check it: a node that has been restored since may have brought back
@@ -163,7 +214,7 @@ local function resume(op)
     return {'held', '0', '', 'restored'}
   end
   local detached = ownerOf(op.subject)
-  if isSpent(detached) then
+  if fieldOf('spent:', detached) then
     return {'held', '0', '', 'spent'}
   end
   for _, name in ipairs(op.names) do
@@ -174,24 +225,31 @@ local function resume(op)
       return holds.refusal(name)
     end
   end
-  return revoked(op) or grant(op, op.value)
+  local refusal = revoked(op)
+  if not refusal and not fieldOf('was:', detached) then
+    remember('was:', detached, math.max(holds.lifeLeft(op.names[1]), 1))
+  end
+  return refusal or grant(op, op.value, '')
 end
 
 -- Follows a resume that succeeded: releases the detached value, and marks it as spent
 -- for op.life, since a request that arrives late could write it again.
 local function spend(op)
   release(op)
-  redis.call('HSET', state.key, 'spent:' .. op.owner, dates.text(dates.lasting(op.life)) .. op.owner)
+  redis.call('HDEL', state.key, 'was:' .. op.owner)
+  remember('spent:', op.owner, op.life)
 end
 
 -- Undoes a resume that failed, and its lengthening of the key. A value that is revoked
 -- or spent is not brought back.
 local function restore(op)
+  local detached = ownerOf(op.subject)
+  local was = fieldOf('was:', detached)
   for _, name in ipairs(op.names) do
-    if side.tombstone(name, ownerOf(op.subject)) or side.tombstone(name, op.owner) or isSpent(ownerOf(op.subject)) then
+    if side.tombstone(name, detached) or side.tombstone(name, op.owner) or fieldOf('spent:', detached) then
       holds.drop(name, op.owner)
     elseif name.mine then
-      holds.leaveFor(name, op.subject, op.life)
+      holds.leaveFor(name, op.subject, was and dates.left(dates.read(was)) or 0)
     end
   end
 end
@@ -202,6 +260,7 @@ return {
   [LAYOUT.TAKE] = acquire,
   [LAYOUT.QUEUE_WAIT] = onlyQueue,
   [LAYOUT.QUEUE_TAKE] = onlyQueue,
+  [LAYOUT.MOVE] = move,
   [LAYOUT.CONFIRM] = renew,
   [LAYOUT.SPREAD] = renew,
   [LAYOUT.RELEASE] = release,

@@ -20,14 +20,25 @@ local function members(value, expiry)
   }
 end
 
-local function dateMembers(owner, date)
-  return {'d:' .. owner .. ':' .. dates.text(date), 'h:' .. stamp(date.wall) .. ':' .. owner}
+local function dateMembers(owner, date, rest)
+  return {'d:' .. owner .. ':' .. dates.text(date) .. rest, 'h:' .. stamp(date.wall) .. ':' .. owner}
 end
 
--- Returns nil for the seat of a client that writes no hold records.
-local function dateOf(name, owner)
+-- Appends the members for the rest of a permit's slots.
+local function withSlots(list, owner, rest)
+  for at = 1, #rest, LAYOUT.SLOT_DIGITS do
+    list[#list + 1] = 's:' .. sub(rest, at, at + LAYOUT.SLOT_DIGITS - 1) .. ':' .. owner
+  end
+  return list
+end
+
+-- Returns a seat's date and the rest of its slots. That of a client of format 1 has no date.
+function seats.detailsOf(name, owner)
   local member = side.first(name, 'd:' .. owner)
-  return member and dates.read(member, LAYOUT.MEMBER_EXPIRY)
+  if not member then
+    return nil, ''
+  end
+  return dates.read(member, LAYOUT.MEMBER_EXPIRY), sub(member, LAYOUT.MEMBER_EXPIRY + LAYOUT.DATE_LENGTH_END)
 end
 
 -- Adds the new members before it removes the old, so that a failure half way never
@@ -55,12 +66,13 @@ end
 
 -- Removes a seat, and returns its date.
 local function remove(name, value, expiry)
-  call('ZREM', name.side, unpack(members(value, expiry)))
   local owner = values.ownerOf(value)
-  local date = dateOf(name, owner)
-  if date then
-    call('ZREM', name.side, unpack(dateMembers(owner, date)))
+  local date, rest = seats.detailsOf(name, owner)
+  local all = withSlots(members(value, expiry), owner, rest)
+  for _, member in ipairs(date and dateMembers(owner, date, rest) or {}) do
+    all[#all + 1] = member
   end
+  side.remove(name, all)
   return date
 end
 
@@ -68,6 +80,7 @@ local function indexed(member) return member and tonumber(sub(member, LAYOUT.IND
 
 -- Makes the marker and the record last as long as the last seat, and the side key no longer than it must.
 local function fit(name)
+  name.loose = nil
   local latest = indexed(side.last(name, 'x:')) or 0
   local life = latest - now() + 1
   if life > 0 then
@@ -77,7 +90,10 @@ local function fit(name)
     call('DEL', name.key)
     name.value, name.kind, name.seated = false, nil, false
   end
-  if not side.first(name, 't:') then
+  if life <= 0 then
+    side.removeStarting(name, 'f:')
+  end
+  if not side.first(name, 'q:') and not side.first(name, 't:') then
     call('PEXPIRE', name.side, digits(math.max(life, side.ENTRY_LIFE)))
   end
   local record = name.record
@@ -91,7 +107,7 @@ end
 
 -- Turns the record of a lone holder that has been seated into that of the seats.
 local function adopt(name)
-  side.add(name, 1, dateMembers(name.record.who, name.record.date))
+  side.add(name, 1, dateMembers(name.record.who, name.record.date, ''))
   name.record.who = records.SEATS
 end
 
@@ -117,21 +133,29 @@ function seats.purge(name)
   end
 end
 
--- Moves every seat's expiry back, after the node's clock was set back by at least that much.
-function seats.bringForward(name, by)
+-- Cuts the seats that were written before the node's clock was set back.
+function seats.bringForward(name)
   for _, member in ipairs(side.starting(name, 'o:', '-1')) do
     local value, expiry = seats.parse(member)
-    replace(name, 1, members(value, expiry), members(value, expiry - by))
+    local owner = values.ownerOf(value)
+    local date, rest = seats.detailsOf(name, owner)
+    local by = date and date.node - now() - date.length or 0
+    if by > 0 then
+      local old = dateMembers(owner, date, rest)
+      date.node = date.node - by
+      replace(name, 1, old, dateMembers(owner, date, rest))
+      replace(name, 1, members(value, expiry), members(value, expiry - by))
+    end
   end
   fit(name)
 end
 
 -- Seats value, or changes the seat that it has. With a date, the record covers that
--- too, and unless the lease is over the seat's earlier date as well.
-function seats.take(name, value, life, date, over)
+-- too, and unless the lease is over the seat's earlier date as well. Rest is for a new seat.
+function seats.take(name, value, life, date, over, rest)
   local owner = values.ownerOf(value)
   if not name.seated then
-    for _, prefix in ipairs({'d:', 'h:', 'o:', 's:', 'x:'}) do
+    for _, prefix in ipairs({'d:', 'f:', 'h:', 'o:', 's:', 'x:'}) do
       side.removeStarting(name, prefix) -- Left by a marker that expired.
     end
     if name.value then
@@ -143,13 +167,20 @@ function seats.take(name, value, life, date, over)
   if name.record and name.record.who ~= records.SEATS then
     adopt(name)
   end
-  replace(name, life, name.mine and members(name.mine, name.expiry) or {}, members(value, now() + life))
+  local old, new = name.mine and members(name.mine, name.expiry) or {}, members(value, now() + life)
   if date then
-    local old = dateOf(name, owner)
-    replace(name, life, old and dateMembers(owner, old) or {}, dateMembers(owner, over and date or dates.both(date, old)))
+    local oldDate
+    if name.mine then
+      oldDate, rest = seats.detailsOf(name, owner)
+    end
+    local oldPair = oldDate and dateMembers(owner, oldDate, rest) or {}
+    for i, member in ipairs(dateMembers(owner, over and date or dates.both(date, oldDate), rest)) do
+      old[#new + 1], new[#new + 1] = oldPair[i], member
+    end
     name.record = name.record or {who = records.SEATS}
     name.record.date = dates.both(date, name.record.date)
   end
+  replace(name, life, old, name.mine and new or withSlots(new, owner, rest))
   name.expiry = now() + life
   fit(name)
 end
@@ -160,45 +191,13 @@ function seats.leave(name)
     records.save(name)
   end
   remove(name, name.mine, name.expiry)
-  fit(name)
+  -- While others stay, the marker and the record only last too long, and a hand-off may follow.
+  name.loose = side.first(name, 'x:')
+  if not name.loose then
+    fit(name)
+  end
 end
 
--- Counts the taken slots from `from` up to, but not including, `to`.
-local function taken(name, from, to)
-  if name.seated then
-    return call('ZLEXCOUNT', name.side, '[s:' .. digits(from, LAYOUT.SLOT_DIGITS), '(s:' .. digits(to, LAYOUT.SLOT_DIGITS))
-  end
-  local slot = tonumber(values.slotOf(name.value))
-  return from <= slot and slot < to and 1 or 0
-end
-
--- Finds the lowest free slot in that range, by bisection.
-local function lowestFree(name, from, to)
-  if from < to and taken(name, from, from + 1) == 0 then
-    return from
-  elseif taken(name, from, to) >= to - from then
-    return nil
-  end
-  while to - from > 1 do
-    local middle = math.floor((from + to) / 2)
-    if taken(name, from, middle) < middle - from then
-      to = middle
-    else
-      from = middle
-    end
-  end
-  return from
-end
-
--- Returns value with the first free slot at or after its own, going round, so
--- that nodes in the same state choose the same. If exact, only its own will do.
-function seats.withFreeSlot(name, value, exact)
-  local wanted, permits = tonumber(values.slotOf(value)), tonumber(values.permitsOf(value))
-  local slot = lowestFree(name, wanted, exact and wanted + 1 or permits)
-  if not slot and not exact then
-    slot = lowestFree(name, 0, wanted)
-  end
-  return slot and values.withSlot(value, slot)
-end
+seats.fit = fit
 
 return seats

@@ -1,12 +1,14 @@
 -- A name's side key: one sorted set, all scores 0, searched by prefix. It exists
 -- only while the name has waiters, several holders or a revoked one.
 --
---   q:<owner>:<expiry>:<verb>:<life>:<bucket>:<value>   a waiter (queue.lua)
+--   q:<owner>:<expiry>:<verb>:<life>:<details>:<value>  a waiter (queue.lua)
 --   o:<owner>:<expiry>:<value>                          a seat (seats.lua)
 --   x:<expiry>:<owner>                                  the seats by expiry
 --   s:<slot>:<owner>                                    a semaphore's seats by slot
---   d:<owner>:<date>                                    until when a seat may be counted on (dates.lua)
+--   d:<owner>:<date><slots>                              a seat's date (dates.lua), and the rest of its slots
 --   h:<its wall clock's part>:<owner>                   the seats by that
+--   f:<mark>                                            the fence mark when the seats began (holds.lua)
+--   m:..., n:<slot>:<owner>                             a claim, like a waiter, and the claims by slot (claims.lua)
 --   t:<owner>:<expiry>                                  a tombstone
 --
 -- An expiry is the node's time in ms.
@@ -14,6 +16,7 @@
 local state, digits = require('state'), require('value').digits
 
 local call = redis.call
+local AT_ONCE = 1000 -- Lua cannot pass a command many thousands of arguments.
 
 local side = {
   ENTRY_LIFE = 3000, -- How long a waiter stays in line without a refresh.
@@ -48,14 +51,22 @@ end
 
 -- Adds members that must last for life.
 function side.add(name, life, members)
-  local scored = {}
-  for i, member in ipairs(members) do
-    scored[2 * i - 1], scored[2 * i] = '0', member
+  for from = 0, #members - 1, AT_ONCE do
+    local scored = {}
+    for i = 1, math.min(#members - from, AT_ONCE) do
+      scored[2 * i - 1], scored[2 * i] = '0', members[from + i]
+    end
+    call('ZADD', name.side, unpack(scored))
   end
-  call('ZADD', name.side, unpack(scored))
   state.crowded = true
   if call('PTTL', name.side) < life then
     call('PEXPIRE', name.side, digits(life))
+  end
+end
+
+function side.remove(name, members)
+  for from = 1, #members, AT_ONCE do
+    call('ZREM', name.side, unpack(members, from, math.min(from + AT_ONCE - 1, #members)))
   end
 end
 

@@ -6,7 +6,8 @@
 -- The fields of the state hash:
 --   <bucket>         the fence mark, in digits of a fixed width so that marks compare as strings
 --   <a side key>     the name's hold record (records.lua)
---   spent:<owner>    a detached lease that has been resumed (locking.lua)
+--   was:<owner>, spent:<owner>   a detached lease that is being, or has been, resumed (locking.lua)
+--   alive:<client>   the heartbeat of a client that awaits many names (queue.lua)
 --   record, seen, trial, vouch, lifted   what is known of the node's past (vet.lua)
 --   lists, swept     the node lists in use, and how far the sweep has come (checkin.lua)
 --   evicted, evictedAt, last, unrecorded   see below

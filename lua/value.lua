@@ -35,7 +35,7 @@ function values.withFence(value, fence)
 end
 
 function values.withSlot(value, slot)
-  return sub(value, 1, LAYOUT.SLOT - 1) .. values.digits(slot, LAYOUT.SLOT_DIGITS) .. sub(value, LAYOUT.SLOT_END + 1)
+  return sub(value, 1, LAYOUT.SLOT - 1) .. slot .. sub(value, LAYOUT.SLOT_END + 1)
 end
 
 return values

@@ -56,6 +56,15 @@ if uptime >= 0 then
   if not sameRun and trace ~= '-' then
     forgot(now, trace)
   end
+  -- A client of format 1 looked first, and heeds no trace. Until it grants, or for good on a
+  -- node that cannot evict, its field `last` says when that was.
+  if sameRun and not stored.seen and since > 0 and (old.evicts == '0' or redis.call('HLEN', KEYS[1]) <= 4) then
+    local first = math.min(tonumber(redis.call('HMGET', KEYS[1], 'last')[1] or '0'), now)
+    if trace ~= '-' then
+      forgot(first, trace)
+    end
+    new.trial = digits(first) .. ' ' .. digits(math.max(wall - (now - first), 0)) .. (first - since >= guard and ' 1' or ' 0')
+  end
   if sameRun and seenSwaps and seenSwaps ~= swaps then
     forgot(now, 'loss')
   end

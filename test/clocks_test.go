@@ -136,3 +136,15 @@ func TestDeadHoldersLockFreesWithinItsTTLOrTwiceThatUnderSkew(t *testing.T) {
 		}
 	}
 }
+
+func TestSuspendAfterAStepBackStillEndsTheLease(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		holder := s.Connect(redlock.Config{})
+		lease := Lock(t, holder.Mutex("job"))
+		holder.Machine.Links().Partition()
+		holder.Machine.Step(-20 * time.Second)
+		s.Pass(time.Second)
+		holder.Machine.Step(DefaultTTL) // As a suspend does, it moves the wall clock alone.
+		WantErr(t, lease.Err(), redlock.ErrLost)
+	})
+}

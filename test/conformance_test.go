@@ -54,6 +54,35 @@ func openPermits(permits int) opener {
 	}
 }
 
+func openWeighted(client *redlock.Client, name string, opts ...redlock.Option) calls {
+	return openPermits(5)(client, name, slices.Concat(opts, []redlock.Option{redlock.WithWeight(3)})...)
+}
+
+// openDowngraded gives readers that began as writers.
+func openDowngraded(client *redlock.Client, name string, opts ...redlock.Option) calls {
+	m := client.RWMutex(name, opts...)
+	downgrading := func(lock LockFunc) LockFunc {
+		return func(ctx context.Context) (*redlock.Lease, error) {
+			lease, err := lock(ctx)
+			if err != nil {
+				return nil, err
+			}
+			if err := lease.Downgrade(ctx); err != nil {
+				return nil, errors.Join(err, lease.Unlock(ctx))
+			}
+			return lease, nil
+		}
+	}
+	return calls{downgrading(m.Lock), downgrading(m.TryLock), func(ctx context.Context, fn work) error {
+		return m.Do(ctx, func(ctx context.Context, lease *redlock.Lease) error {
+			if err := lease.Downgrade(ctx); err != nil {
+				return err
+			}
+			return fn(ctx, lease)
+		})
+	}}
+}
+
 func campaign(e *redlock.Election, value string) LockFunc {
 	return func(ctx context.Context) (*redlock.Lease, error) { return e.Campaign(ctx, value) }
 }
@@ -77,6 +106,8 @@ var lockKinds = map[string]lockKind{
 	"reader":      {redlock.KindRead, openReader, openWriter, 0},
 	"only permit": {redlock.KindSemaphore, openPermits(1), openPermits(1), 0},
 	"last permit": {redlock.KindSemaphore, openPermits(3), openPermits(3), 2},
+	"weighted":    {redlock.KindSemaphore, openWeighted, openWeighted, 0},
+	"downgraded":  {redlock.KindRead, openDowngraded, openWriter, 0},
 	"election":    {redlock.KindElection, openElection, openElection, 0},
 }
 
@@ -153,7 +184,11 @@ var busyPromises = map[string]func(*testing.T, *trial){
 	},
 	"re-enters unless it is a semaphore": func(t *testing.T, x *trial) {
 		outer := Obtain(t, x.mine().lock)
-		last, err := x.mine().try(outer.Context())
+		again := x.mine()
+		if x.shown == redlock.KindRead { // Whatever it began as.
+			again = openReader(x.holder, x.name)
+		}
+		last, err := again.try(outer.Context())
 		if x.shown == redlock.KindSemaphore {
 			WantErr(t, err, redlock.ErrHeld)
 			Unlock(t, outer)

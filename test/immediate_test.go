@@ -107,8 +107,8 @@ func TestStoredStateStaysBoundedWhenHoldersCrashByTheThousand(t *testing.T) {
 		Together(t, workers, func(worker int) (err error) {
 			for i := 0; i < namesEach && err == nil; i++ {
 				name := fmt.Sprint(wave, "/", worker, "/", i)
-				if _, err = client.RWMutex(name).RLock(Bounded(t)); err == nil && i%4 == 0 {
-					_, err = client.RWMutex(name).RLock(Bounded(t)) // The two then have seats.
+				if _, err = client.RWMutex(name, redlock.WithFixedTTL(ShortTTL)).RLock(Bounded(t)); err == nil && i%4 == 0 {
+					_, err = client.RWMutex(name, redlock.WithFixedTTL(ShortTTL)).RLock(Bounded(t)) // The two then have seats.
 				}
 			}
 			return err

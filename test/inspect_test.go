@@ -94,7 +94,8 @@ func TestInspectWeighsEachNodesView(t *testing.T) {
 	t.Parallel()
 	r := Start(t, 3, RealNodes)
 	client := r.Client(redlock.Config{})
-	Obtain(t, r.Client(redlock.Config{Nodes: r.Addrs()[:1]}).Mutex("job").Lock)
+	r.Occupy(client, "other")
+	r.Do(0, "SET", "job", r.Value(0, "other"))
 	AwaitStatus(t, client, "job", func(status redlock.Status) bool { return !status.Held && status.Nodes[0].Held })
 
 	// A node that has forgotten may have been the holder's second.

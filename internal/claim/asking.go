@@ -6,6 +6,7 @@ import "time"
 
 type asking struct {
 	offers  []Offer // By node; meaningful while its deadline is live.
+	chosen  *Slots  // The only ones that count, once it is set.
 	woken   bool
 	revoked bool
 }
@@ -28,7 +29,7 @@ type Progress struct {
 // Progress needs the phase Asking.
 func (c *Claim) Progress(now Instant) Progress {
 	p := Progress{Holding: c.Live(now), Woken: c.asking.woken, Revoked: c.asking.revoked}
-	_, agreeing := leadingSlot(c.asking.offers, p.Holding)
+	_, agreeing := leadingSlots(c.asking.offers, p.Holding)
 	enough := c.enough(now, agreeing)
 	p.Majority, p.Short = enough && !p.Revoked, !enough && agreeing.Count() >= c.quorum()
 	return p
@@ -48,6 +49,9 @@ func (c *Claim) Wake() {
 	}
 }
 
+// LastSent is when the latest acquire left.
+func (c *Claim) LastSent() Instant { return c.sends[0].at }
+
 // HandOff counts a grant that a node made to the queue entry with that proposal.
 // Its validity runs from the acquire that wrote the entry: that is the last
 // moment on our clocks that the grant is sure to follow. The node must have been
@@ -65,7 +69,7 @@ func (c *Claim) HandOff(now Instant, node int, proposal uint64, offer Offer, sin
 
 // Win is what a majority has agreed on.
 type Win struct {
-	Slot  int
+	Slots Slots
 	Fence uint64 // 0 if none is proven.
 }
 
@@ -73,15 +77,15 @@ type Win struct {
 // that much validity is left. It reports whether there is a majority; the Phase
 // says whether the lease began. It needs the phase Asking.
 func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool) {
-	slot, holding := leadingSlot(c.asking.offers, c.Live(now))
+	slots, holding := leadingSlots(c.asking.offers, c.Live(now))
 	if !c.enough(now, holding) || c.asking.revoked {
 		return Win{}, false
 	}
 	for i := range (First(len(c.deadlines)) &^ holding).All() {
 		c.forget(i)
 	}
-	win = Win{Slot: slot, Fence: provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })}
-	until := c.validUntil(now)
+	win = Win{Slots: slots, Fence: provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })}
+	until := c.validUntil(now).onPresentWall(now)
 	if win.Fence != 0 && win.Fence < 1<<FenceBits && until.Left(now) >= least {
 		c.phase, c.asking = Held, nil
 		c.beginLease(now, win, until, holding.Count() < len(c.deadlines))

@@ -116,10 +116,13 @@ const (
 
 // Confirm takes the same vote from each of nodes, and reports whether all count.
 func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
-	if c.phase != Asking && (!c.Tick(now) || vote.Offer.Slot != c.slot) {
+	if c.phase != Asking && (!c.Tick(now) || vote.Offer.Slots != c.slots) {
 		return true // The nodes did their part, but there is nothing to extend.
 	}
-	counts = true
+	if c.phase == Asking && c.asking.chosen != nil && vote.Offer.Slots != *c.asking.chosen {
+		return true
+	}
+	counts, vote.Until = true, vote.Until.onPresentWall(now)
 	for i := range nodes.All() {
 		counts = c.confirm(now, i, vote) && counts
 	}
@@ -132,7 +135,7 @@ func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
 }
 
 func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
-	if c.phase == Asking && c.asking.offers[i].Slot != vote.Offer.Slot && vote.Until.After(now) {
+	if c.phase == Asking && c.asking.offers[i].Slots != vote.Offer.Slots && vote.Until.After(now) {
 		c.forget(i)
 	}
 	wasLive, counts := c.isLive(now, i), false

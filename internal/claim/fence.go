@@ -23,7 +23,7 @@ const (
 type Offer struct {
 	Floor uint64 // The mark just before the grant, or something higher.
 	Fence uint64 // The mark has been raised to this.
-	Slot  int    // A semaphore's; 0 for other kinds.
+	Slots Slots
 }
 
 // AsOf returns o as an answer to a request that was sent then. Its fence may be a
@@ -38,7 +38,7 @@ func (o Offer) AsOf(sent Instant, guard time.Duration) Offer {
 
 // merge combines two offers that a node made while it kept the key.
 func (o Offer) merge(next Offer) Offer {
-	return Offer{Floor: min(o.Floor, next.Floor), Fence: max(o.Fence, next.Fence), Slot: next.Slot}
+	return Offer{Floor: min(o.Floor, next.Floor), Fence: max(o.Fence, next.Fence), Slots: next.Slots}
 }
 
 // provenFence returns the fence that the offers of enough of the holding nodes prove, or 0.

@@ -30,6 +30,16 @@ func (i Instant) After(now Instant) bool { return i.Left(now) > 0 }
 // Microseconds is the wall clock as a fence or a ticket has it. It is never 0.
 func (i Instant) Microseconds() uint64 { return uint64(max(i.Wall.Microseconds(), 1)) }
 
+// onPresentWall returns the deadline as it must be if the wall clock has been set back
+// since. Left too far ahead there, it would not pass during a suspend.
+func (i Instant) onPresentWall(now Instant) Instant {
+	const jitter = time.Millisecond
+	if wall := now.Wall + (i.Mono - now.Mono); i.Wall > wall+jitter {
+		i.Wall = wall
+	}
+	return i
+}
+
 // later returns whichever of two deadlines lies further ahead of now.
 func later(a, b, now Instant) Instant {
 	if b.Left(now) > a.Left(now) {

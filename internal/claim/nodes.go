@@ -72,6 +72,12 @@ func (r *Rule) Enough(agreeing, proven NodeSet) bool {
 	return proven.Count() >= Majority(r.Nodes) || agreeing == First(r.Nodes)
 }
 
+// RulesOut reports whether nobody can have a lease without one of those nodes, on our
+// list or an earlier one.
+func (r *Rule) RulesOut(nodes, proven NodeSet) bool {
+	return proven.Count() > r.Nodes-Majority(r.Nodes) && r.Spare(nodes, proven) >= 0
+}
+
 // Spare is how many of the nodes may fail, whichever they are, with every Need still met.
 func (r *Rule) Spare(agreeing, proven NodeSet) int {
 	spare := agreeing.Count()

@@ -14,7 +14,7 @@ const (
 
 // lease is the state of the phase Held. Plain durations are monotonic times.
 type lease struct {
-	slot      int
+	slots     Slots
 	began     time.Duration
 	until     Instant       // The end of the validity.
 	askedFor  Instant       // The end of a fixed TTL, or of the longest Extend.
@@ -26,7 +26,7 @@ type lease struct {
 
 func (c *Claim) beginLease(now Instant, win Win, until Instant, incomplete bool) {
 	life, sent := c.terms.FirstLife(), until.Add(-c.terms.Validity)
-	c.lease = lease{slot: win.Slot, began: now.Mono, until: until, holdUntil: now.Mono + c.terms.MinHold, spreadAt: Never}
+	c.lease = lease{slots: win.Slots, began: now.Mono, until: until, holdUntil: now.Mono + c.terms.MinHold, spreadAt: Never}
 	if c.terms.Fixed {
 		c.askedFor = sent.Add(life)
 	}
@@ -80,6 +80,12 @@ func (c *Claim) HoldFor(now Instant, hold time.Duration) (grew bool) {
 func (c *Claim) Review(now Instant, force bool, reachable NodeSet) {
 	if !c.Tick(now) {
 		return
+	}
+	c.until = c.until.onPresentWall(now)
+	for _, deadlines := range [][]Instant{c.deadlines, c.onTrial} {
+		for i := range deadlines {
+			deadlines[i] = deadlines[i].onPresentWall(now)
+		}
 	}
 	renew := force || c.renewAt <= now.Mono
 	if c.spreadAt <= now.Mono {

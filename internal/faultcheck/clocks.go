@@ -25,7 +25,7 @@ var (
 	skewClocks = &faultKind{
 		name: "skew clients", weight: 1, target: onAllLinks, reach: oneNode, longest: 3 * guard,
 		amount:  func(d dice) time.Duration { return d.upTo(guard * 9 / 10) }, // Fences need them within a guard.
-		inflict: skewClients, simulated: true, is: skewsClients, avoids: skewsClients | suspends, excuses: clientsAhead,
+		inflict: skewClients, simulated: true, is: skewsClients, avoids: skewsClients, excuses: clientsAhead,
 	}
 
 	stepForward = stepping("step nodes forward", event{strike: stepBy(1), undo: stepBy(-1)})

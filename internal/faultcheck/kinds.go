@@ -30,7 +30,6 @@ const (
 	blanks                     // Its nodes look as if they had never been used.
 	stepsNodes
 	skewsClients
-	suspends
 	changesSettings
 )
 
@@ -84,7 +83,7 @@ var faultKinds = []*faultKind{
 	{name: "kill a client", weight: 1, target: onClient, reach: oneNode, longest: ttl / 2, inflict: onOneClient(killClient)},
 	{
 		name: "suspend a client", weight: 2, target: onClient, reach: oneNode, longest: 3 * guard / 2,
-		inflict: onOneClient(suspendClient), simulated: true, is: suspends,
+		inflict: onOneClient(suspendClient), simulated: true,
 	},
 
 	driftClocks, skewClocks, stepForward, stepBack,

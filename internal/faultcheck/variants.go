@@ -83,7 +83,7 @@ var Variants = []Variant{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
 	}},
 	{Name: "a free key granted past the queue", Breaks: history.Order, NeedsSimulator: true, patches: []patch{
-		{"lua/queue.lua", "function queue.ahead(name, value)", "function queue.ahead() end\nfunction queue.unused(name, value)"},
+		{"lua/queue.lua", "function queue.ahead(name, value, weight)", "function queue.ahead() end\nfunction queue.unused(name, value, weight)"},
 	}},
 }
 

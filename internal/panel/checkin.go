@@ -29,8 +29,9 @@ type checker struct {
 	running  sync.WaitGroup
 	dialling []atomic.Bool // By voter.
 	failed   atomic.Bool   // The latest check-in reached no majority.
-	late     claim.NodeSet // The nodes that missed the latest check-in, and are not waited for again.
-	proposed string        // The servers that it last tried to vouch for.
+	late     claim.NodeSet // The nodes that missed the latest check-in, and are not waited for by one soon after.
+	lateAt   claim.Instant
+	proposed string // The servers that it last tried to vouch for.
 }
 
 func (c *checker) run(ctx context.Context) {
@@ -71,9 +72,11 @@ func (c *checker) nodeIsBack() {
 // its answers must be judged by what all the nodes know, so each node's answers are
 // held up behind that of the check-in until the others are in.
 func (c *checker) checkIn(ctx context.Context, use use, began claim.Instant) (reached bool) {
-	awaited := c.All() &^ c.late
-	if use != locking {
+	awaited, interval := c.All(), voter.Interval(c.settings.Guard)
+	if use == reading {
 		awaited = 0 // A wrong list misleads a read, but corrupts nothing.
+	} else if c.lateAt.Add(interval).After(began) {
+		awaited &^= c.late
 	}
 	confirmations := make(chan outcome, len(c.Voters))
 	for _, v := range c.Voters {
@@ -88,7 +91,7 @@ func (c *checker) checkIn(ctx context.Context, use use, began claim.Instant) (re
 
 	c.vouch(ctx)
 
-	errand, interval := c.newCheckIn(c.All(), use == locking), voter.Interval(c.settings.Guard)
+	errand := c.newCheckIn(c.All(), use == locking)
 	errand.leaving = func(now claim.Instant) {
 		c.sender.checked(use, now.Add(max(began.Add(interval*3/4).Left(now), interval/8)))
 	}
@@ -99,8 +102,8 @@ func (c *checker) checkIn(ctx context.Context, use use, began claim.Instant) (re
 	}
 	c.Submit(&errand.Request)
 	answered := wait.gather(ctx, awaited&confirmed, errand.outcomes)
-	if use == locking {
-		c.late = c.All() &^ answered
+	if use != reading {
+		c.late, c.lateAt = c.All()&^answered, began
 	}
 	if answered.Count() < claim.Majority(len(c.Voters)) {
 		return false

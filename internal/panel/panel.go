@@ -99,8 +99,8 @@ func (p *Panel) Reachable() claim.NodeSet {
 func (p *Panel) FirstToTell() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	first := !p.toldOfWait
-	p.toldOfWait = true
+	first := !p.toldOfWait && p.voting.Count() < claim.Majority(len(p.Voters))
+	p.toldOfWait = p.toldOfWait || first
 	return first
 }
 

@@ -17,9 +17,12 @@ import (
 // but for renewals.
 type Urgency uint8
 
-// The urgencies, lowest first.
+const pollShare = 8
+
+// The urgencies.
 const (
 	NewWork  Urgency = iota // Acquires and reads.
+	Poll                    // A waiter that asks again unbidden. Beside new work, one in pollShare is a poll.
 	FollowUp                // Releases, and whatever else others are waiting for.
 	Renewal                 // By Deadline.
 )
@@ -35,9 +38,11 @@ type Request struct {
 	Urgency Urgency
 	// Reads says that the answers will be trusted, as those to a request that Locks are.
 	// New work of either sort waits for a check-in, if the last is too old.
-	Reads bool
-	// Deadline is the monotonic time after which an answer is of no use, or 0.
-	Deadline time.Duration
+	Reads   bool
+	Revokes bool // The same, but a wrong answer would make a second holder.
+	// Began is when it was made, and Deadline when an answer is of no more use, or 0.
+	// Both are monotonic times.
+	Began, Deadline time.Duration
 	// Reached, if set, gathers the nodes that may have run something for one
 	// attempt. If Undoes is set, the request is a cleanup on those nodes.
 	Reached *claim.NodeSet
@@ -55,6 +60,7 @@ type use uint8
 const (
 	idle use = iota
 	reading
+	revoking
 	locking
 )
 
@@ -62,6 +68,8 @@ func (r *Request) use() use {
 	switch {
 	case r.Locks:
 		return locking
+	case r.Revokes:
+		return revoking
 	case r.Reads:
 		return reading
 	}
@@ -72,6 +80,8 @@ type queue struct {
 	renewals  renewals
 	followUps fifo
 	newWork   fifo
+	polls     fifo
+	sincePoll int  // How much new work has left since the last poll.
 	held      bool // New work waits for a check-in.
 }
 
@@ -80,7 +90,7 @@ func (q *queue) len() int {
 	if q.held {
 		return len(q.renewals) + len(q.followUps.waiting)
 	}
-	return len(q.renewals) + len(q.followUps.waiting) + len(q.newWork.waiting)
+	return len(q.renewals) + len(q.followUps.waiting) + len(q.newWork.waiting) + len(q.polls.waiting)
 }
 
 func (q *queue) push(r *Request) {
@@ -89,30 +99,50 @@ func (q *queue) push(r *Request) {
 		heap.Push(&q.renewals, r)
 	case FollowUp:
 		q.followUps.push(r)
+	case Poll:
+		q.polls.push(r)
 	default:
 		q.newWork.push(r)
 	}
 }
 
-// peek returns the most urgent request, or nil.
-func (q *queue) peek() *Request {
-	for _, waiting := range [][]*Request{q.renewals, q.followUps.waiting, q.newWork.waiting} {
-		if len(waiting) > 0 && q.len() > 0 {
-			return waiting[0]
-		}
+// peek returns the most urgent request, or nil. New work goes oldest first, unless
+// the oldest has spent much of its time waiting here. The nodes are then past their
+// capacity, and all would be served too late, so the newest goes, which has time left.
+func (q *queue) peek(now time.Duration) *Request {
+	switch waiting := q.newWork.waiting; {
+	case len(q.renewals) > 0:
+		return q.renewals[0]
+	case len(q.followUps.waiting) > 0:
+		return q.followUps.waiting[0]
+	case !q.held && len(q.polls.waiting) > 0 && (len(waiting) == 0 || q.sincePoll >= pollShare):
+		return q.polls.waiting[0]
+	case q.held || len(waiting) == 0:
+		return nil
+	case waiting[0].isStale(now) && !waiting[0].abandoned.Load():
+		return waiting[len(waiting)-1]
+	default:
+		return waiting[0]
 	}
-	return nil
 }
 
-// pop removes what peek returns.
-func (q *queue) pop() {
-	switch {
-	case len(q.renewals) > 0:
+func (r *Request) isStale(now time.Duration) bool {
+	return r.Deadline != 0 && 4*(now-r.Began) > r.Deadline-r.Began
+}
+
+// pop removes what peek has returned.
+func (q *queue) pop(r *Request) {
+	switch r.Urgency {
+	case Renewal:
 		heap.Pop(&q.renewals)
-	case len(q.followUps.waiting) > 0:
-		q.followUps.pop()
+	case FollowUp:
+		q.followUps.pop(r)
+	case Poll:
+		q.polls.pop(r)
+		q.sincePoll = 0
 	default:
-		q.newWork.pop()
+		q.newWork.pop(r)
+		q.sincePoll++
 	}
 }
 
@@ -130,12 +160,12 @@ func (f *fifo) push(r *Request) {
 	f.waiting = append(f.waiting, r)
 }
 
-func (f *fifo) pop() {
-	f.waiting[0] = nil
-	if len(f.waiting) == 1 {
-		f.waiting = f.waiting[:0]
+// pop removes r, which is the first or the last.
+func (f *fifo) pop(r *Request) {
+	if last := len(f.waiting) - 1; f.waiting[last] == r {
+		f.waiting[last], f.waiting = nil, f.waiting[:last]
 	} else {
-		f.waiting = f.waiting[1:]
+		f.waiting[0], f.waiting = nil, f.waiting[1:]
 	}
 }
 

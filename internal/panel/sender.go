@@ -2,7 +2,7 @@ package panel
 
 // Forming batches. One batch goes to all nodes. The next leaves when a majority
 // has answered and the callers that this woke have run, or, so that a far link
-// has several under way, after a millisecond.
+// has several under way, after a millisecond or so.
 
 import (
 	"runtime"
@@ -21,6 +21,9 @@ const linger = time.Millisecond
 // sweepEvery is how many names may be asked for between two sweeps of dead holders' records.
 const sweepEvery = 256
 
+// lastingRun is how many late batches tell overload from a short stall.
+const lastingRun = 6
+
 type sender struct {
 	voters        []*voter.Voter
 	now           func() claim.Instant
@@ -38,10 +41,13 @@ type sender struct {
 	sending   bool // Somebody is sending, or the goroutine has been told to.
 	inFlight  int  // The weight of the batches that are not decided.
 	lastSent  time.Time
-	lastCount int // How many requests the last batch had.
+	busyAt    time.Duration // When, monotonic, a batch was last decided with much work behind it, or late.
+	busyRun   int           // How many such batches there were, each soon after the last.
+	lastCount int           // How many requests the last batch had.
 	timer     *time.Timer
 	lingering bool
 	closed    bool
+	heldFor   use // That of the request at which new work is held.
 	unswept   int
 
 	// By use.
@@ -50,10 +56,10 @@ type sender struct {
 }
 
 func (s *sender) init(voters []*voter.Voter, settings *voter.Settings, timeout time.Duration, askForCheckIn chan<- struct{}) {
-	s.askForCheckIn = askForCheckIn
+	s.askForCheckIn, s.busyAt = askForCheckIn, -claim.Never
 	s.voters, s.now, s.encoder = voters, settings.Now, settings.NewEncoder()
 	s.wake, s.stopped = make(chan struct{}, 1), make(chan struct{})
-	s.window = window{size: firstWindow, slowest: timeout / 3, quickest: [2]time.Duration{timeout, timeout}, turnedAt: s.now().Mono}
+	s.window = newWindow(timeout, s.now().Mono)
 	s.timer = time.AfterFunc(claim.Never, s.endLinger)
 }
 
@@ -81,6 +87,26 @@ func (p *Panel) Submit(r *Request) {
 	s.wake <- struct{}{}
 }
 
+// Overloaded reports that a majority is working through a backlog, and so explains
+// why a request that began then has no answer.
+func (p *Panel) Overloaded(began time.Duration) bool {
+	now, s := p.settings.Now().Mono, &p.sender
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.wasBusy(now) && (s.busyAt > began || s.busyRun >= lastingRun || s.inFlight+s.queue.len() > fairWindow/2)
+}
+
+func (s *sender) wasBusy(now time.Duration) bool {
+	return s.busyAt > now-min(4*s.window.latency+100*time.Millisecond, s.window.slowest)
+}
+
+// Latency is how long a majority has lately taken to answer.
+func (p *Panel) Latency() time.Duration {
+	p.sender.mu.Lock()
+	defer p.sender.mu.Unlock()
+	return p.sender.window.latency
+}
+
 // due reports whether to send a batch now. If it is only too early, it sets the timer.
 func (s *sender) due() bool {
 	switch {
@@ -88,10 +114,11 @@ func (s *sender) due() bool {
 		return false
 	case s.inFlight == 0 || s.closed:
 		return true
-	case s.inFlight >= s.window.size:
-		return false
+	case s.window.size-s.inFlight < min(s.queue.len(), s.window.size/2, node.MaxBatch):
+		return false // Batches that fill each small gap would stay small.
 	}
-	wait := linger - time.Since(s.lastSent)
+	// While the servers have a queue, sending sooner only makes it longer.
+	wait := linger + max(s.window.latency-s.window.roundTrip(), 0)/2 - time.Since(s.lastSent)
 	if wait <= 0 || s.queue.len() >= node.MaxBatch {
 		return true
 	}
@@ -123,7 +150,7 @@ func (s *sender) run() {
 		s.mu.Lock()
 		for more := false; more || s.due(); {
 			// What a full batch leaves behind has waited long enough.
-			more = s.sendBatch() && s.queue.len() > 0 && s.inFlight < s.window.size
+			more = s.sendBatch() && s.queue.len() > 0 && 2*s.inFlight <= s.window.size
 		}
 		s.sending = false
 		s.mu.Unlock()
@@ -170,13 +197,20 @@ func (s *sender) take(now claim.Instant) (weight int) {
 	for ; s.unswept >= sweepEvery; s.unswept -= sweepEvery {
 		s.queue.push(&newErrand(wire.Op{Verb: wire.Sweep}, claim.First(len(s.voters)), nil).Request)
 	}
-	room := min(max(s.window.size-s.inFlight, minWindow), node.MaxBatch)
-	for r := s.queue.peek(); r != nil && (weight == 0 || weight+r.Weight() <= room); r = s.queue.peek() {
+	if s.inFlight == 0 {
+		s.window.resume(now.Mono)
+	}
+	room := min(s.window.size-s.inFlight, node.MaxBatch)
+	for r := s.queue.peek(now.Mono); r != nil && (weight == 0 || weight+r.Weight() <= room); r = s.queue.peek(now.Mono) {
 		if !s.admit(r, now) {
 			break
 		}
-		s.queue.pop()
-		hopeless := r.Urgency == NewWork && r.Deadline != 0 && r.Deadline-now.Mono < 2*s.window.latency && s.queue.len() > s.window.size
+		s.queue.pop(r)
+		bounded := r.Urgency == NewWork && r.Deadline != 0
+		if bounded {
+			s.window.allow(r.Deadline - r.Began)
+		}
+		hopeless := bounded && r.isStale(now.Mono) && r.Deadline-now.Mono < 2*s.window.latency && s.queue.len() > 0
 		if !hopeless && !r.abandoned.Load() {
 			s.taken, weight = append(s.taken, r), weight+r.Weight()
 		}
@@ -189,8 +223,8 @@ func (s *sender) admit(r *Request, now claim.Instant) bool {
 	use := r.use()
 	if s.lastUsed[use] = now; use != idle && !s.checkedUntil[use].After(now) && !s.closed {
 		nudge(s.askForCheckIn)
-		if r.Urgency == NewWork {
-			s.queue.held = true
+		if r.Urgency < FollowUp {
+			s.queue.held, s.heldFor = true, use
 			return false
 		}
 	}
@@ -208,7 +242,7 @@ func (s *sender) useSince(then claim.Instant) use {
 	case s.lastUsed[locking].Mono >= then.Mono && s.lastUsed[locking] != claim.Instant{}:
 		return locking
 	case s.queue.held:
-		return reading
+		return s.heldFor
 	}
 	return idle
 }
@@ -276,7 +310,13 @@ func (s *sender) decided(sent claim.Instant, weight int) {
 	now := s.now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.window.observe(sent.Mono, now.Mono, weight, s.inFlight >= s.window.size/2)
+	s.window.observe(sent.Mono, now.Mono, weight, s.inFlight+s.queue.len())
+	if s.inFlight-weight+s.queue.len() > fairWindow/2 || s.window.wary && s.window.latency > s.window.budget/roundsInBudget {
+		if s.busyRun++; !s.wasBusy(now.Mono) {
+			s.busyRun = 1
+		}
+		s.busyAt = now.Mono
+	}
 	s.inFlight -= weight
 	s.wakeIfDue()
 }

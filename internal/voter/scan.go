@@ -27,6 +27,12 @@ func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, er
 		return nil, err
 	}
 	defer conn.Close()
+	// The node is judged on another connection, which may have outlived the address's move.
+	if run := v.Facts().RunID; run != "" {
+		if info, err := redis.String(conn.Do("INFO", "server")); err != nil || node.ParseInfo(info).RunID != run {
+			return nil, cmp.Or(err, errMoved)
+		}
+	}
 	prefix := v.settings.Prefix
 	err = scan(conn, redis.Args{}, "SCAN", prefix+namePrefix, redis.Args{"TYPE", "string"}, func(keys []string) (err error) {
 		keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix+namePrefix) })

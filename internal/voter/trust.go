@@ -37,7 +37,14 @@ type Doubt struct {
 	Outlast claim.Instant // See claim.Vote.
 }
 
-var errOverdue = errors.New("has not answered a check-in lately")
+var (
+	errOverdue = errors.New("has not answered a check-in lately")
+	// ErrUnsurveyed is no fault of the node's own.
+	ErrUnsurveyed = errors.New("answered, but counts only once a majority has")
+)
+
+// longestGuard is more than any client may have.
+const longestGuard = 2 * 365 * 24 * time.Hour
 
 // trust is guarded by Voter.mu. Plain durations are monotonic times.
 type trust struct {
@@ -49,6 +56,7 @@ type trust struct {
 	// evictedUntil is the end of a guard for an eviction among grants without hold records.
 	evictedUntil time.Duration
 
+	verifiedAt time.Duration // When the latest look at its replication was sent, of those that found no change.
 	confirmed  claim.Instant // When the latest dial that found this server began.
 	confirmErr error
 	listed     claim.Instant // When the latest check-in that it answered was sent.
@@ -84,7 +92,7 @@ func (v *Voter) trialEnd(k *Knowledge) time.Duration {
 // doubt judges an answer that arrives now, to a request that was sent then. Only
 // one that locks needs our list to be on the node. It needs v.mu.
 func (v *Voter) doubt(sent, now claim.Instant, locks bool) *Doubt {
-	k, interval := v.panel.Knowledge(), Interval(v.settings.Guard)
+	k := v.panel.Knowledge()
 	checked, cause := now, error(nil)
 	if v.mayMove() {
 		checked, cause = v.confirmed, v.confirmErr
@@ -97,8 +105,10 @@ func (v *Voter) doubt(sent, now claim.Instant, locks bool) *Doubt {
 		d.Cause, d.Weight = &TrialError{Left: max(trialEnd-now.Mono, 1)}, claim.OnTrial
 	}
 	// A longer guard than we know of may have come into use before the node forgot.
-	unsurveyed := locks && !v.settings.NoGuard && k.Surveyed != -claim.Never && v.forgotAt > k.Surveyed
-	if horizon := checked.Add(interval); !horizon.After(now) || unsurveyed {
+	if !v.settings.NoGuard && v.forgotAt > k.Surveyed && v.record.Age < longestGuard {
+		d.Cause, d.Weight = ErrUnsurveyed, claim.OnlyExtends
+	}
+	if horizon := checked.Add(v.settings.CheckInLasts); !horizon.After(now) {
 		d.Cause, d.Weight, d.Horizon = errOverdue, claim.OnlyExtends, horizon
 		if cause != nil {
 			d.Cause = fmt.Errorf("%w: %w", errOverdue, cause)
@@ -125,7 +135,7 @@ func (v *Voter) mayMove() bool { return v.facts.RunID != "" && !v.settings.NoGua
 // trustedSince is the monotonic time from which the node has counted in full, or
 // Never if it does not now. It needs v.mu.
 func (v *Voter) trustedSince(now claim.Instant) time.Duration {
-	if v.doubt(now, now, true) != nil {
+	if v.doubt(now, now, true) != nil || v.mayMove() && now.Mono-v.verifiedAt > 2*checkLasts {
 		return claim.Never
 	}
 	k := v.panel.Knowledge()

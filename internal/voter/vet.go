@@ -44,7 +44,8 @@ func (v handler) Greet(conn *node.Conn) error {
 	v.hasVote = false // It may be another server by now.
 	v.mu.Unlock()
 	_ = v.panel.Identify(v.Voter, Identity{}) // Giving up a vote cannot fail.
-	dialled := v.settings.Now().Add(-time.Since(conn.Dialled))
+	began := v.settings.Now()
+	dialled := began.Add(-time.Since(conn.Dialled))
 	facts, err := conn.Facts(wire.StateKey(v.settings.Prefix), "record")
 	if err != nil {
 		return err
@@ -79,6 +80,7 @@ func (v handler) Greet(conn *node.Conn) error {
 	v.mu.Lock()
 	changed := v.record.Text != "" && v.record.Text != record.Text
 	v.hasVote, v.record, v.forgotAt, v.trialAt = true, record, now.Mono-record.Age, now.Mono-record.TrialAge
+	v.verifiedAt = began.Mono
 	restarted := vetting.Uptime <= vetting.Silence && record.Cause == wire.CauseRestart
 	if vetting.LastRun != "" && vetting.LastRun != v.lastRun && !restarted {
 		v.movedAt = now
@@ -155,7 +157,7 @@ func (v *Voter) Confirmed(ctx context.Context) (left time.Duration, err error) {
 	case !v.mayMove():
 		return claim.Never, nil
 	}
-	return v.confirmed.Add(Interval(v.settings.Guard)).Left(v.settings.Now()), nil
+	return v.confirmed.Add(v.settings.CheckInLasts).Left(v.settings.Now()), nil
 }
 
 // Confirm dials the address anew, since an open connection does not prove that its
@@ -183,16 +185,18 @@ func (v *Voter) Confirm(ctx context.Context) error {
 	return err
 }
 
-// checkInterval is how often a batch is followed by a look at the server's replication:
-// REPLICAOF and FAILOVER can replace its data, and keep its connections and its record.
-const checkInterval = 100 * time.Millisecond
+// REPLICAOF and FAILOVER can replace a server's data, and keep its connections and
+// its record. So a batch is followed by a look at its replication, unless one is recent.
+const (
+	checkInterval = 100 * time.Millisecond // Recent, when the batch leaves.
+	checkLasts    = 500 * time.Millisecond // Recent enough, when its answer arrives.
+)
 
 // appendChecks appends the commands whose replies verify reads. It needs v.mu.
 func (v *Voter) appendChecks(call []byte, now time.Duration) ([]byte, int) {
-	if !v.mayMove() || now < v.nextCheck && !v.countsEvictions {
+	if !v.mayMove() || now-v.verifiedAt < checkInterval && !v.countsEvictions {
 		return call, 0
 	}
-	v.nextCheck = now + checkInterval
 	if call = wire.AppendInfo(call, "replication"); !v.facts.CanEvict() {
 		return call, 1
 	}
@@ -209,7 +213,11 @@ func (v *Voter) verify(checks []string, note *wire.Note) error {
 		}
 		v.evicted = found.Evicted
 	}
-	if v.countsEvictions = note != nil; note != nil {
+	v.countsEvictions, v.verified = note != nil, len(checks) > 0
+	if v.mayMove() && !v.verified && (now-v.verifiedAt > checkLasts || note != nil) {
+		return node.ErrStale // It is sent again, with checks.
+	}
+	if note != nil {
 		age := note.EvictionAge
 		if v.evicted != note.Evicted {
 			age = note.GrantAge

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
@@ -19,9 +20,11 @@ type Settings struct {
 	Prefix  string
 	Guard   time.Duration
 	NoGuard bool
-	OwnDial bool // The user's dialer may reach all nodes through one proxy.
-	Scripts Scripts
-	Now     func() claim.Instant
+	// CheckInLasts is Interval of the guard, less drift.
+	CheckInLasts time.Duration
+	OwnDial      bool // The user's dialer may reach all nodes through one proxy.
+	Scripts      Scripts
+	Now          func() claim.Instant
 }
 
 // Scripts are the assembled Lua sources.
@@ -65,6 +68,7 @@ type Voter struct {
 	panel    Panel
 	node     *node.Node[*Request]
 
+	latency atomic.Int64
 	heard   chan struct{}            // Closed when the state is no longer Unheard.
 	pending []node.Request[*Request] // Only Submit uses it.
 	encoder wire.Encoder             // Only Encode uses it.
@@ -80,8 +84,8 @@ type Voter struct {
 	facts   node.Facts
 	hasVote bool
 	trust
-	nextCheck       time.Duration // The monotonic time from which a batch has checks.
-	countsEvictions bool          // Every batch has.
+	verified        bool // The batch that is being answered had checks.
+	countsEvictions bool // Every batch must have.
 	state           State
 	guardTimer      *time.Timer // Notices the end of a guard.
 }
@@ -90,7 +94,7 @@ type Voter struct {
 func New(index int, dialer *node.Dialer, settings *Settings, panel Panel) *Voter {
 	v := &Voter{Index: index, Addr: dialer.Address.String(), settings: settings, panel: panel, encoder: settings.NewEncoder()}
 	v.heard, v.guardTimer = make(chan struct{}), time.AfterFunc(claim.Never, v.Refresh)
-	v.evictedUntil, v.nextCheck = -claim.Never, -claim.Never
+	v.evictedUntil = -claim.Never
 	v.node = node.New[*Request](dialer, handler{v})
 	return v
 }
@@ -147,6 +151,9 @@ func (v *Voter) State() State {
 	return v.state
 }
 
+// Latency is how long the node took over its latest answer.
+func (v *Voter) Latency() time.Duration { return time.Duration(v.latency.Load()) }
+
 // Facts are from the latest connection.
 func (v *Voter) Facts() node.Facts {
 	v.mu.Lock()
@@ -188,9 +195,6 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 }
 
 func (v handler) Note(fields, checks []string) (err error) {
-	if fields == nil && checks == nil {
-		return nil
-	}
 	var note *wire.Note
 	if fields != nil {
 		if note, err = wire.ParseNote(fields); err != nil {
@@ -211,7 +215,11 @@ func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) 
 	byBatch(requests, func(run []*Request, offset int) {
 		b, reports := run[0].batch, reports[min(offset, len(reports)):min(offset+len(run), len(reports))]
 		v.lastHeard = b.sent
+		v.latency.Store(int64(now.Mono - b.sent.Mono))
 		v.mu.Lock()
+		if v.verified {
+			v.verifiedAt = max(v.verifiedAt, b.sent.Mono)
+		}
 		doubt := v.doubt(b.sent, now, b.locks)
 		v.mu.Unlock()
 		if doubt == nil && b.is(run) && !slices.ContainsFunc(reports, func(fields []string) bool { return fields != nil }) {

@@ -104,9 +104,9 @@ func (w *Watchdog) run() {
 		case <-timer.C:
 		}
 		now := w.now()
-		suspended := (now.Wall-last.Wall)-(now.Mono-last.Mono) > tick/10
+		jumped := ((now.Wall - last.Wall) - (now.Mono - last.Mono)).Abs() > tick/10
 		last = now
-		due, force, stopping := w.takeDue(now, suspended)
+		due, force, stopping := w.takeDue(now, jumped)
 		if stopping {
 			return
 		}
@@ -117,11 +117,12 @@ func (w *Watchdog) run() {
 	}
 }
 
-// takeDue returns the entries to visit. After a suspend, or if forced, that is all.
-func (w *Watchdog) takeDue(now claim.Instant, suspended bool) (due []*Entry, force, stopping bool) {
+// takeDue returns the entries to visit. After a suspend or a step of the clock, or if forced,
+// that is all.
+func (w *Watchdog) takeDue(now claim.Instant, jumped bool) (due []*Entry, force, stopping bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	force, w.forced = w.forced || suspended, false
+	force, w.forced = w.forced || jumped, false
 	for len(w.byDue) > 0 && (force || w.byDue[0].due <= now.Mono) {
 		due = append(due, w.byDue[0].Entry)
 		heap.Pop(&w.byDue)

@@ -80,6 +80,8 @@ func Names() map[string]string {
 	names["MEMBER_REST"] = names["MEMBER_EXPIRY_END"] + 2
 	field("INDEX_EXPIRY", member, timeDigits)
 	field("INDEX_OWNER", member+timeDigits+1, ownerLen)
+	// In the details of a waiter.
+	field("WAITER_WALL", bucketDigits, timeDigits)
 	// In a date, and in the hold record that it begins.
 	field("DATE_NODE", 0, timeDigits)
 	field("DATE_WALL", timeDigits, timeDigits)

@@ -19,6 +19,7 @@ const (
 	Take      Verb = 't' // Acquire, or queue to be handed the key.
 	QueueWait Verb = 'W' // Only queue, as Wait would.
 	QueueTake Verb = 'T' // Only queue, as Take would.
+	Move      Verb = 'm' // Acquire exactly what Value and Subject say, or claim it.
 	Confirm   Verb = 'c' // Extend what the owner holds.
 	Spread    Verb = 's' // The same, and take what is free.
 	Release   Verb = 'r'
@@ -27,6 +28,7 @@ const (
 	Resume    Verb = 'u' // Swap the detached value in Subject for Value.
 	Restore   Verb = 'U' // Swap it back.
 	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life.
+	Peek      Verb = 'q' // Say which of Names are worth asking for again; they need not be sorted.
 	Inspect   Verb = 'i'
 	Revoke    Verb = 'v' // Revoke the owners in Subject, which spaces divide.
 	Probe     Verb = 'p'
@@ -41,7 +43,7 @@ var verbNames = map[Verb]string{
 	Try: "TRY", Wait: "WAIT", Take: "TAKE", QueueWait: "QUEUE_WAIT", QueueTake: "QUEUE_TAKE",
 	Confirm: "CONFIRM", Spread: "SPREAD", Release: "RELEASE", GiveBack: "GIVE_BACK", Hold: "HOLD",
 	Resume: "RESUME", Restore: "RESTORE", Inspect: "INSPECT", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP",
-	Spend: "SPEND", CheckIn: "CHECK_IN", Sweep: "SWEEP", Propose: "PROPOSE", Vouch: "VOUCH",
+	Move: "MOVE", Peek: "PEEK", Spend: "SPEND", CheckIn: "CHECK_IN", Sweep: "SWEEP", Propose: "PROPOSE", Vouch: "VOUCH",
 }
 
 // NoLock are the Names of an operation on the node as a whole.
@@ -55,8 +57,10 @@ type Op struct {
 	Life   time.Duration
 	HandOn uint64 // The fence that a release proposes for the next holder.
 
+	// Subject is what the verb says. For a semaphore it is, in an acquire, the weight if
+	// that is above 1, and in a renewal or a Move the Slots beyond the first.
 	Subject string
-	Moment  time.Duration // When a Resume's lease was detached, or 0 not to check it.
+	Moment  time.Duration // When a Resume's lease was detached, or how long a queue entry lasts. 0 is the default.
 }
 
 // The forms of an operation. Every argument costs the server time, so the usual
@@ -75,7 +79,7 @@ const (
 
 func (op *Op) form(usualLife time.Duration) byte {
 	switch {
-	case op.Subject != "":
+	case op.Subject != "" || op.Moment != 0:
 		return formLong
 	case len(op.Names) > 1 || op.Life != usualLife && op.Verb != Release:
 		return formFull

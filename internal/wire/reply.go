@@ -32,8 +32,27 @@ const (
 	Lists   Word = "lists" // It answers CheckIn.
 )
 
-// SameSlot stands for the slot that was asked for.
-const SameSlot = -1
+// Terms is what a grant adds for the shared kinds.
+type Terms struct {
+	HasSlots  bool
+	Slot      int
+	MoreSlots string // The numbers of the rest.
+	// FirstWriter is the arrival of the first waiter that is no reader, or 0.
+	FirstWriter uint64
+}
+
+func parseTerms(text string, n *numbers) Terms {
+	switch arrival, _, isTicket := strings.Cut(text, ":"); {
+	case text == "":
+		return Terms{}
+	case isTicket:
+		return Terms{FirstWriter: n.parse(arrival, 16, 64)}
+	case len(text)%slotDigits != 0:
+		n.bad = true
+		return Terms{}
+	}
+	return Terms{HasSlots: true, Slot: int(n.read(text[:slotDigits])), MoreSlots: text[slotDigits:]}
+}
 
 // Reply is a node's reply to one operation. Its Word says which fields are set.
 type Reply struct {
@@ -41,7 +60,7 @@ type Reply struct {
 
 	// Granted.
 	Floor, Fence uint64
-	Slot         int
+	Terms
 
 	// Held. Nodes give the same Identity only if the same holders or waiter are
 	// in the way. The Ticket is empty if they are foreign. New has an Identity too.
@@ -56,6 +75,9 @@ type Reply struct {
 	// Lists.
 	Clock  time.Duration // The node's, from 1970.
 	Others []ListInUse
+
+	// Changed, in answer to Peek: places in its Names.
+	Places []int
 
 	// Failed.
 	Error string
@@ -73,9 +95,13 @@ func ParseReply(fields []string) (*Reply, error) {
 	r, rest := &Reply{Word: Word(fields[0])}, fields[1:]
 	switch w := r.Word; {
 	case w == Granted && len(rest) >= 2:
-		r.Floor, r.Fence, r.Slot = n.read(rest[0]), n.read(rest[1]), SameSlot
+		r.Floor, r.Fence = n.read(rest[0]), n.read(rest[1])
 		if len(rest) > 2 {
-			r.Slot = int(n.read(rest[2]))
+			r.Terms = parseTerms(rest[2], &n)
+		}
+	case w == Changed:
+		for _, place := range rest {
+			r.Places = append(r.Places, int(n.read(place)))
 		}
 	case w == Held && len(rest) == 3:
 		r.Life, r.Ticket, r.Identity = n.millis(rest[0]), rest[1], rest[2]
@@ -98,7 +124,7 @@ func ParseReply(fields []string) (*Reply, error) {
 		r.Identity = rest[0]
 	case w == Failed && len(rest) == 1:
 		r.Error = rest[0]
-	case w == Gone, w == Revoked, w == Guarded, w == Reclaimed, w == Remains, w == Used, w == Changed:
+	case w == Gone, w == Revoked, w == Guarded, w == Reclaimed, w == Remains, w == Used:
 	default:
 		n.bad = true
 	}
@@ -130,11 +156,12 @@ type Message struct {
 	RecordID     string // The databases of a server share its channels, so this says which made it.
 	Proposal     uint64 // That of the acquire which wrote the queue entry.
 	Floor, Fence uint64
+	Terms
 }
 
 // ParseMessage reports false for a payload that is not ours.
 func ParseMessage(payload string) (Message, bool) {
-	const grantFields = 6
+	const grantFields = 7
 	fields := strings.SplitN(payload, " ", grantFields)
 	if len(fields) < 2 {
 		return Message{}, false
@@ -146,6 +173,7 @@ func ParseMessage(payload string) (Message, bool) {
 			return Message{}, false
 		}
 		m.RecordID, m.Proposal, m.Floor, m.Fence = fields[2], n.read(fields[3]), n.read(fields[4]), n.read(fields[5])
+		m.Terms = parseTerms(fields[6], &n)
 	}
 	return m, !n.bad
 }
