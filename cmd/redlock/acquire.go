@@ -73,7 +73,7 @@ func (r *runner) lock(ctx context.Context, options ...redlock.Option) (*redlock.
 	case r.shared:
 		return r.client.RWMutex(r.name, options...).RLock(ctx)
 	case r.given("permits"):
-		return r.client.Semaphore(r.name, r.permits, options...).Lock(ctx)
+		return r.client.Semaphore(r.name, r.permits, append(options, redlock.WithWeight(r.weight))...).Lock(ctx)
 	}
 	return r.client.Mutex(r.name, options...).Lock(ctx)
 }

@@ -27,7 +27,7 @@ type runner struct {
 	given func(flag string) bool
 
 	noWait, shared   bool
-	permits          int
+	permits, weight  int
 	heldStatus       int
 	label            string
 	wait, grace      duration
@@ -82,6 +82,7 @@ Exits with COMMAND's status (128+n for signal n), or:
 	f.IntVarP(&r.heldStatus, "conflict-exit-code", "E", exitHeld, "exit `code` if -n or -w finds the lock held")
 	addFlockFlags(f, &r.shared)
 	f.IntVar(&r.permits, "permits", 0, "let this `number` of commands hold the lock at once")
+	f.IntVar(&r.weight, "weight", 1, "take this `number` of the permits, all or none")
 	f.Var(&r.minHold, "min-hold", "keep the lock taken this long, even if the command ends sooner")
 	f.Var(&r.maxHold, "max-hold", "have the command dead by this long after the grant")
 	f.Var(&r.grace, "grace", "time from SIGTERM to SIGKILL (default: a sixth of the TTL)")
@@ -105,6 +106,10 @@ func (r *runner) checkArguments(cmd *cobra.Command, args []string) error {
 		return errors.New("there must be one name before --: put quotes around a name or a node list that has spaces")
 	case r.given("permits") && (r.shared || r.given("exclusive") || r.given("e")):
 		return errors.New("--shared, --exclusive and --permits are different kinds of lock: choose one")
+	case r.given("weight") && !r.given("permits"):
+		return errors.New("--weight needs --permits")
+	case r.given("weight") && (r.weight < 1 || r.weight > r.permits):
+		return fmt.Errorf("--weight is %d, and must be from 1 to --permits, which is %d", r.weight, r.permits)
 	case r.heldStatus < 0 || r.heldStatus > 255:
 		return fmt.Errorf("-E is %d, and must be from 0 to 255", r.heldStatus)
 	}

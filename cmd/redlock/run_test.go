@@ -101,6 +101,18 @@ func TestSharedAndCountedLocksAdmitSeveral(t *testing.T) {
 	r.run(75, "run", "-n", "--permits=2", "x--permits=2", "--", "true")
 }
 
+func TestWeightTakesSeveralPermitsOrNone(t *testing.T) {
+	r := embeddedRig(t)
+	heavy := r.start("run", "--permits=5", "--weight=3", "x", "--", "sh", "-c", idle).prints("ready")
+	r.run(75, "run", "-n", "--permits=5", "--weight=3", "x", "--", "true")
+	r.run(0, "run", "--permits=5", "--weight=2", "x", "--", "true")
+	all := r.start("run", "--permits=5", "--weight=5", "x", "--", "echo", "ran")
+	r.awaitWaiter()
+	all.omits("ran")
+	heavy.stdin.Close()
+	all.exits(0)
+}
+
 func TestMinimumHoldOutlastsTheCommand(t *testing.T) {
 	r := embeddedRig(t)
 	r.run(0, "run", "--min-hold", "5m", "x", "--", "true")
