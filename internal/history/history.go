@@ -68,6 +68,7 @@ type Lease struct {
 	Kind    Kind
 	Names   []string
 	Permits int // The size of a Permit's semaphore.
+	Weight  int // How many of those permits it takes.
 	Fence   uint64
 	Waited  bool // Its call was one that waits in line.
 
@@ -77,9 +78,10 @@ type Lease struct {
 	Promised time.Duration // The furthest Until while it was valid.
 	GivenUp  time.Duration // Before Unlock or Detach.
 
-	HeldUntil time.Duration // The earliest that its minimum hold can end.
-	Detached  bool          // It was given up by Detach.
-	Resumes   string        // The ID of the detached lease that it took up.
+	Downgraded time.Duration // Before Downgrade. From then on a Writer counts as a Reader.
+	HeldUntil  time.Duration // The earliest that its minimum hold can end.
+	Detached   bool          // It was given up by Detach.
+	Resumes    string        // The ID of the detached lease that it took up.
 }
 
 func (l *Lease) String() string {
@@ -88,6 +90,12 @@ func (l *Lease) String() string {
 		stamp(l.Asked), stamp(l.Granted), stamp(l.Seen), stamp(l.Promised), stamp(l.GivenUp))
 	if l.Detached {
 		text += " by Detach"
+	}
+	if l.Kind == Permit {
+		text += fmt.Sprintf(", weight %d of %d", l.Weight, l.Permits)
+	}
+	if l.Downgraded != 0 {
+		text += ", downgraded " + stamp(l.Downgraded)
 	}
 	if l.Resumes != "" {
 		text += ", resumes " + l.Resumes
@@ -132,7 +140,7 @@ type Invariant string
 // The invariants.
 const (
 	Exclusion  Invariant = "conflicting leases never overlap"
-	Capacity   Invariant = "a semaphore has no more holders than permits"
+	Capacity   Invariant = "a semaphore gives out no more permits than it has"
 	FenceOrder Invariant = "fences rise"
 	KeptWrites Invariant = "no accepted write is lost"
 	MinHold    Invariant = "a minimum hold keeps the lock"

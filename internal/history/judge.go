@@ -69,29 +69,46 @@ func (j *judge) report(broken Invariant, at time.Duration, detail string, leases
 	j.found = append(j.found, Violation{Invariant: broken, At: at, Detail: detail, Leases: leases})
 }
 
-// sharing is the kind that l may share a name with, if any.
-func (l *Lease) sharing() Kind {
-	if l.Kind == Reader || l.Kind == Permit && l.Permits > 1 {
-		return l.Kind
-	}
-	return ""
+// A mode is how a name is held. The zero mode is exclusive.
+type mode struct {
+	sharing         Kind // The kind that it may share the name with.
+	weight, permits int
 }
 
-func conflict(a, b *Lease) bool { return a.sharing() == "" || a.sharing() != b.sharing() }
+// mode is the one in which l was granted.
+func (l *Lease) mode() mode {
+	switch {
+	case l.Kind == Reader:
+		return mode{sharing: Reader}
+	case l.Kind == Permit && l.Permits > 1:
+		return mode{Permit, l.Weight, l.Permits}
+	}
+	return mode{}
+}
+
+func (m mode) sharesWith(other mode) bool { return m.sharing != "" && m.sharing == other.sharing }
+
+// conflict reports whether a and b, as granted, can never hold a name together.
+func conflict(a, b *Lease) bool {
+	m, n := a.mode(), b.mode()
+	return !m.sharesWith(n) || m.weight+n.weight > max(m.permits, n.permits)
+}
 
 // checkFences compares each lease with those that certainly came before it. A
 // lease that was never seen valid may have been won long before its client got
 // to look, so only those granted before it was asked for count.
 func (j *judge) checkFences(name string) {
 	leases := j.byName[name]
-	// highest[i] holds the highest fence of each way of sharing among leases[:i].
-	ways := [...]Kind{"", Reader, Permit}
-	highest := make([][len(ways)]*Lease, len(leases)+1)
+	// highest[i] holds the highest fence of each mode among leases[:i].
+	highest := make([][]*Lease, len(leases)+1)
 	for i, l := range leases {
-		highest[i+1] = highest[i]
-		if top := &highest[i+1][slices.Index(ways[:], l.sharing())]; *top == nil || (*top).Fence < l.Fence {
-			*top = l
+		tops := slices.Clone(highest[i])
+		if at := slices.IndexFunc(tops, func(top *Lease) bool { return top.mode() == l.mode() }); at < 0 {
+			tops = append(tops, l)
+		} else if tops[at].Fence < l.Fence {
+			tops[at] = l
 		}
+		highest[i+1] = tops
 	}
 	for _, l := range leases {
 		after := l.Asked
@@ -100,7 +117,7 @@ func (j *judge) checkFences(name string) {
 		}
 		earlier := highest[sort.Search(len(leases), func(i int) bool { return leases[i].Granted >= after })]
 		for _, top := range earlier {
-			if top != nil && conflict(top, l) && top.Fence >= l.Fence {
+			if conflict(top, l) && top.Fence >= l.Fence {
 				j.report(FenceOrder, l.Granted, fmt.Sprintf("on %s, %d came after %d", name, l.Fence, top.Fence), top, l)
 			}
 		}

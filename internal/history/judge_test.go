@@ -12,7 +12,7 @@ import (
 // held is a lease on "a" that was watched from its grant until its Unlock.
 func held(kind Kind, fence uint64, from, to time.Duration, edits ...func(*Lease)) Lease {
 	l := Lease{
-		ID: strconv.FormatUint(fence, 10), Kind: kind, Names: []string{"a"}, Permits: 2, Fence: fence,
+		ID: strconv.FormatUint(fence, 10), Kind: kind, Names: []string{"a"}, Permits: 2, Weight: 1, Fence: fence,
 		Asked: from - 1, Granted: from, Seen: to, Promised: to + 100, GivenUp: to,
 	}
 	for _, edit := range edits {
@@ -24,6 +24,11 @@ func held(kind Kind, fence uint64, from, to time.Duration, edits ...func(*Lease)
 func killed(l *Lease)   { l.GivenUp = 0 }
 func detached(l *Lease) { l.Detached = true }
 func single(l *Lease)   { l.Permits = 1 }
+
+// weighs takes that many of four permits.
+func weighs(weight int) func(*Lease) { return func(l *Lease) { l.Weight, l.Permits = weight, 4 } }
+
+func downgraded(at time.Duration) func(*Lease) { return func(l *Lease) { l.Downgraded = at } }
 
 // unseen is a lease that had expired when its client, paused since asking, first looked.
 func unseen(asked time.Duration) func(*Lease) {
@@ -65,6 +70,11 @@ func passed(passer, waiter Kind, edits ...func(*Lease)) History {
 	}
 }
 
+// passedPermit is passed for two leases of those weights.
+func passedPermit(passer, waiter int) History {
+	return edited(passed(Permit, Permit, waited(10), weighs(waiter)), func(h *History) { weighs(passer)(&h.Leases[0]) })
+}
+
 func TestOnlyRivalsThatMetInACalmCountAsOrderedPairs(t *testing.T) {
 	h := leases(held(Mutex, 1, 30, 40, waited(10)), held(Mutex, 2, 50, 60, waited(20)), held(Mutex, 3, 70, 80, waited(35)))
 	for end, want := range map[time.Duration]int{100: 2, 45: 1, 25: 0} {
@@ -91,6 +101,17 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 		"revocation after the rival":     {Exclusion, revoked(Revocation{"a", 60, 61, true}, held(Mutex, 1, 10, 20, killed), held(Mutex, 2, 30, 50))},
 
 		"three on two permits": {Capacity, leases(held(Permit, 1, 10, 50), held(Permit, 2, 20, 50), held(Permit, 3, 30, 50))},
+
+		"two weights above the size": {Capacity, leases(held(Permit, 1, 10, 50, weighs(3)), held(Permit, 2, 20, 50, weighs(2)))},
+		"three weights above it":     {Capacity, leases(held(Permit, 1, 10, 50, weighs(2)), held(Permit, 2, 20, 50, weighs(2)), held(Permit, 3, 30, 50, weighs(1)))},
+		"heavy below a heavy":        {FenceOrder, leases(held(Permit, 2, 10, 20, weighs(3)), held(Permit, 3, 11, 21, weighs(1)), held(Permit, 1, 30, 40, weighs(2)))},
+		"heavy passed by a light":    {Order, passedPermit(1, 4)},
+
+		"reader before the downgrade":    {Exclusion, leases(held(Writer, 1, 10, 50, downgraded(30)), held(Reader, 2, 29, 40))},
+		"writer at the downgrade":        {Exclusion, leases(held(Writer, 1, 10, 50, downgraded(30)), held(Writer, 2, 30, 31))},
+		"writer after a dead downgrader": {Exclusion, leases(held(Writer, 1, 10, 30, downgraded(30), killed), held(Writer, 2, 90, 95))},
+		"reader below a downgrader":      {FenceOrder, leases(held(Writer, 2, 10, 50, downgraded(20)), held(Reader, 1, 30, 40))},
+		"downgrader below a reader":      {FenceOrder, leases(held(Reader, 2, 10, 20), held(Writer, 1, 30, 50, downgraded(40)))},
 
 		"falling fence":            {FenceOrder, leases(held(Mutex, 2, 10, 20), held(Mutex, 1, 30, 40))},
 		"repeated fence":           {FenceOrder, leases(held(Mutex, 1, 10, 20), held(Mutex, 1, 30, 40))},
@@ -154,6 +175,14 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"passed a slow try":         passed(Mutex, Mutex, func(l *Lease) { l.Asked = 10 }),
 		"passed a set":              passed(Mutex, Multi, waited(10)),
 		"reader passed a reader":    passed(Reader, Reader, waited(10)),
+
+		"weights fill the size":       leases(held(Permit, 2, 10, 50, weighs(3)), held(Permit, 1, 20, 50, weighs(1))),
+		"heavy after heavy":           leases(held(Permit, 1, 10, 20, weighs(4)), held(Permit, 2, 20, 30, weighs(4))),
+		"passed with room for both":   passedPermit(2, 2),
+		"reader joins a downgrader":   leases(held(Writer, 1, 10, 50, downgraded(30)), held(Reader, 2, 30, 60)),
+		"writer after a downgrader":   leases(held(Writer, 1, 10, 50, downgraded(30)), held(Writer, 2, 50, 60)),
+		"downgraded after its end":    leases(held(Writer, 1, 10, 20, killed, downgraded(200)), held(Writer, 2, 130, 210)),
+		"readers with the same fence": leases(held(Reader, 1, 10, 30), held(Reader, 1, 11, 40)),
 	} {
 		if got := Judge(history); len(got) != 0 {
 			t.Errorf("%s: got %v", name, got)

@@ -16,6 +16,7 @@ import (
 // A span is an interval in which no conflicting lease may be valid.
 type span struct {
 	lease      *Lease
+	mode       mode
 	start, end time.Duration
 	keeps      Invariant // Exclusion if the lease itself is valid in it.
 }
@@ -23,18 +24,21 @@ type span struct {
 // spans returns l's validity, and what it leaves behind when it is given up.
 func (j *judge) spans(l *Lease) []span {
 	honoured := j.honouredUntil(l, l.Promised)
-	spans := []span{
-		{l, l.Granted, max(l.Seen, min(honoured, cmp.Or(l.GivenUp, honoured))), Exclusion},
+	validEnd := max(l.Granted, l.Seen, min(honoured, cmp.Or(l.GivenUp, honoured)))
+	held := l.mode()
+	spans := []span{{l, held, l.Granted, validEnd, Exclusion}}
+	if l.Downgraded != 0 { // The shared span starts where the exclusive one ends, so no writer fits between.
+		held, spans[0].end = mode{sharing: Reader}, min(validEnd, l.Downgraded)
+		spans = append(spans, span{l, held, l.Downgraded, validEnd, Exclusion})
 	}
-	validEnd := max(spans[0].end, l.Granted)
 	if l.HeldUntil != 0 {
-		spans = append(spans, span{l, validEnd, j.honouredUntil(l, l.HeldUntil), MinHold})
+		spans = append(spans, span{l, held, validEnd, j.honouredUntil(l, l.HeldUntil), MinHold})
 	}
 	if l.Detached {
 		if resumer := j.resumer[l.ID]; resumer != nil {
 			honoured = min(honoured, resumer.Asked)
 		}
-		spans = append(spans, span{l, validEnd, honoured, Parked})
+		spans = append(spans, span{l, held, validEnd, honoured, Parked})
 	}
 	return slices.DeleteFunc(spans, func(s span) bool { return s.end <= s.start })
 }
@@ -68,7 +72,7 @@ func (j *judge) checkSpans(name string) {
 }
 
 func (j *judge) checkOverlap(name string, first, next span) {
-	if first.lease == next.lease || !conflict(first.lease, next.lease) {
+	if first.lease == next.lease || first.mode.sharesWith(next.mode) {
 		return
 	}
 	broken := first.keeps
@@ -79,17 +83,18 @@ func (j *judge) checkOverlap(name string, first, next span) {
 		name, stamp(first.start), stamp(first.end), stamp(next.start), stamp(next.end)), first.lease, next.lease)
 }
 
-// checkCapacity counts the permits among the open spans. If their holders
+// checkCapacity adds up the weights of the open spans. If their holders
 // disagree on the semaphore's size, the largest is the bound.
 func (j *judge) checkCapacity(name string, open []span, at time.Duration) {
 	var holders []*Lease
-	permits := 0
+	taken, permits := 0, 0
 	for _, s := range open {
-		if s.lease.sharing() == Permit {
-			holders, permits = append(holders, s.lease), max(permits, s.lease.Permits)
+		if s.mode.sharing == Permit {
+			holders = append(holders, s.lease)
+			taken, permits = taken+s.mode.weight, max(permits, s.mode.permits)
 		}
 	}
-	if len(holders) > permits {
-		j.report(Capacity, at, fmt.Sprintf("%s has %d permits and %d holders", name, permits, len(holders)), holders...)
+	if taken > permits {
+		j.report(Capacity, at, fmt.Sprintf("%s has %d permits, and %d are taken", name, permits, taken), holders...)
 	}
 }
