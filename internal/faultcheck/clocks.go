@@ -21,7 +21,7 @@ var (
 		inflict: drift, simulated: true, is: skewsClients, avoids: skewsClients,
 	}
 
-	// A suspend is seen only on the wall clock, so one that was just set back would hide it.
+	// Skew may overlap a suspend, but no other fault of clocks.
 	skewClocks = &faultKind{
 		name: "skew clients", weight: 1, target: onAllLinks, reach: oneNode, longest: 3 * guard,
 		amount:  func(d dice) time.Duration { return d.upTo(guard * 9 / 10) }, // Fences need them within a guard.

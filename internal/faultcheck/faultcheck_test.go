@@ -80,7 +80,8 @@ func checkFixedRuns(t *testing.T, client string, runs []Options, events ...strin
 			t.Errorf("no %s lease was judged", kind)
 		}
 	}
-	for _, event := range append(events, "writes accepted", "minimum holds", "resumed", "forced unlocks", "leaders sighted", "free by Inspect") {
+	for _, event := range append(events, "writes accepted", "minimum holds", "resumed", "forced unlocks", "leaders sighted", "free by Inspect",
+		"weights above 1", "downgraded", "shared seats") {
 		if counts.Events[event] == 0 {
 			t.Errorf("%s: none was judged", event)
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redlock/redlock"
@@ -36,6 +37,7 @@ var jobs = []struct {
 	{overstay, 50 * ms},
 	{letExpire, 40 * ms},
 	{readOrWrite, 50 * ms},
+	{readTogether, 200 * ms},
 	{usePermit, 50 * ms},
 	{lockSet, 50 * ms},
 	{lead, 50 * ms},
@@ -135,17 +137,40 @@ func letExpire(w *worker) {
 
 func readOrWrite(w *worker) {
 	m := w.locks.RWMutex("table")
-	if w.oneIn(3) {
-		w.use(on(history.Writer, "table"), w.either(m.Lock, m.TryLock), w.work(ttl))
-	} else {
+	if w.oneIn(2) {
 		w.use(on(history.Reader, "table"), w.either(m.RLock, m.TryRLock), w.work(ttl))
+		return
 	}
+	h := w.take(on(history.Writer, "table"), 0, w.either(m.Lock, m.TryLock))
+	if h == nil {
+		return
+	}
+	if h.update(w.work(ttl)); w.oneIn(2) {
+		h.downgrade()
+		h.watch(w.work(ttl))
+	}
+	h.unlock()
 }
 
+// readTogether has several goroutines call RLock at once, so that they share a seat.
+// Each gives up waiting, or unlocks, in its own time.
+func readTogether(w *worker) {
+	var readers sync.WaitGroup
+	for range 2 + w.IntN(2) {
+		reader := w.fork()
+		readers.Go(func() {
+			reader.use(on(history.Reader, "table"), waiting(w.locks.RWMutex("table").RLock), reader.work(ttl))
+		})
+	}
+	readers.Wait()
+}
+
+// usePermit mostly takes few permits, so that holders overlap, and sometimes all.
 func usePermit(w *worker) {
 	record := on(history.Permit, "pool")
-	record.Permits = 2
-	s := w.locks.Semaphore("pool", record.Permits)
+	record.Permits = 4
+	record.Weight = 1 + w.IntN(1+w.IntN(record.Permits))
+	s := w.locks.Semaphore("pool", record.Permits, redlock.WithWeight(record.Weight))
 	w.use(record, w.either(s.Lock, s.TryLock), w.work(ttl))
 }
 

@@ -123,7 +123,20 @@ func count(h history.History, faults []fault) Counts {
 			c.Events[event]++
 		}
 	}
+	// Readers of one client that have the same fence come from one grant.
+	type seat struct {
+		client int
+		fence  uint64
+	}
+	readers := map[seat]int{}
 	for _, l := range h.Leases {
+		if l.Kind == history.Reader {
+			s := seat{l.Client, l.Fence}
+			readers[s]++
+			note("shared seats", readers[s] == 2)
+		}
+		note("weights above 1", l.Weight > 1)
+		note("downgraded", l.Downgraded != 0)
 		c.Leases[string(l.Kind)]++
 		note("minimum holds", l.HeldUntil != 0)
 		note("detached", l.Detached)

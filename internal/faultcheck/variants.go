@@ -82,6 +82,12 @@ var Variants = []Variant{
 	{Name: "an address taken to stay put", Breaks: history.Exclusion, Faults: []string{"move an address"}, patches: []patch{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
 	}},
+	{Name: "a weight counted as one permit", Breaks: history.Capacity, patches: []patch{
+		{"acquire.go", "c.lock.weight > 1 && ", "false && "},
+	}},
+	{Name: "a downgrade that releases first", Breaks: history.Exclusion, patches: []patch{
+		{"lease.go", "reader := *a.lock", "a.leave(now)\na.release(now, wire.Release).await(0)\nnow = a.enter()\nreader := *a.lock"},
+	}},
 	{Name: "a free key granted past the queue", Breaks: history.Order, NeedsSimulator: true, patches: []patch{
 		{"lua/queue.lua", "function queue.ahead(name, value, weight)", "function queue.ahead() end\nfunction queue.unused(name, value, weight)"},
 	}},

@@ -70,6 +70,13 @@ func (l life) startWorkers(h host, locks *redlock.Client, ledger recorder, runni
 	}
 }
 
+// fork returns a worker for another goroutine of the same job.
+func (w *worker) fork() *worker {
+	other := &worker{life: w.life, host: w.host, name: w.newID(), locks: w.locks, ledger: w.ledger}
+	other.Rand = rand.New(rand.NewPCG(w.Uint64(), w.Uint64()))
+	return other
+}
+
 func (w *worker) sleep(d time.Duration) {
 	time.Sleep(d)
 	w.awake()
@@ -181,6 +188,21 @@ func (h *holding) update(d time.Duration) {
 		access.Base, access.Writing = version, true
 		h.insist(h.ledger.Access(access, &version))
 	}
+}
+
+// downgrade is reported first, since readers may come in at once. Some calls are cut
+// short, to leave the nodes to be told in the background.
+func (h *holding) downgrade() {
+	h.look()
+	h.record.Downgraded = h.Clock.now()
+	h.report()
+	wait := guard
+	if h.oneIn(4) {
+		wait = h.upTo(time.Millisecond)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
+	defer cancel()
+	h.succeeded(h.lease.Downgrade(ctx))
 }
 
 // giveUp reports the end of the lease before it comes about.
