@@ -54,6 +54,34 @@ const (
 
 var testNames = []string{"a", "b", "c", "d", "e", "f", "g", "h"}
 
+// dialRealServer starts a server, and returns a function that connects to it.
+func dialRealServer(t *testing.T) func() net.Conn {
+	if _, err := cluster.ServerBinary(); err != nil && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	servers, err := cluster.Start(1, cluster.Options{Real: true, NoProxy: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { servers.Close() })
+	return func() net.Conn {
+		socket, err := net.Dial("tcp", servers.Node(0).Addr())
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { socket.Close() })
+		return socket
+	}
+}
+
+func newScriptedNode(t *testing.T, socket net.Conn, prefix string) *scriptedNode {
+	n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute)}
+	n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: prefix, Guard: 90 * time.Minute}
+	n.do("SCRIPT", "LOAD", scripts().Batch)
+	n.do("HSET", wire.StateKey(prefix), "record", testRecord)
+	return n
+}
+
 func (n *scriptedNode) do(command string, args ...any) any {
 	reply, err := n.conn.Do(command, args...)
 	if err != nil {
@@ -177,27 +205,12 @@ func (a *author) acquire() wire.Op {
 
 func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
 	t.Parallel()
-	if _, err := cluster.ServerBinary(); err != nil && os.Getenv("CI") == "" {
-		t.Skip(err)
-	}
-	servers, err := cluster.Start(1, cluster.Options{Real: true, NoProxy: true})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer servers.Close()
-	socket, err := net.Dial("tcp", servers.Node(0).Addr())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer socket.Close()
+	socket := dialRealServer(t)()
 	for seed := range uint64(150) {
 		var paths [2]*scriptedNode
 		for i := range paths {
-			n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute), general: i == 1}
-			n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: fmt.Sprint(seed, ":", i, ":"), Guard: 90 * time.Minute}
-			n.do("SCRIPT", "LOAD", scripts().Batch)
-			n.do("HSET", wire.StateKey(n.encoder.Prefix), "record", testRecord)
-			paths[i] = n
+			paths[i] = newScriptedNode(t, socket, fmt.Sprint(seed, ":", i, ":"))
+			paths[i].general = i == 1
 		}
 		a := author{Rand: rand.New(rand.NewPCG(seed, 0))}
 		for turn := range 5 {

@@ -162,8 +162,11 @@ func (c *call) mustChoose() bool {
 // about to leave, so it waits a little for hand-offs.
 func (c *call) move(ctx context.Context) (bool, error) {
 	now := c.attempt.enter()
-	c.slots, _ = c.attempt.claim.Choose(now)
-	c.attempt.leave(now)
+	slots, offered := c.attempt.claim.Choose(now)
+	if c.attempt.leave(now); !offered {
+		return false, nil // The offers have run out meanwhile.
+	}
+	c.slots = slots
 	r := c.send(ctx, wire.Move, 0, panel.FollowUp)
 	c.queued = true
 	won := false

@@ -21,6 +21,9 @@ end
 
 local function serve(name, claim)
   holds.findOwner(name, claim.owner)
+  if name.mine and name.kind == 's' then
+    holds.drop(name, claim.owner) -- It has other slots, which no longer count.
+  end
   if claim.verb == 'back' then
     holds.extend(name, claim.value, claim.life, claim.rest)
     queue.tell(claim.owner, 'wake')

@@ -158,8 +158,8 @@ end
 -- Gives the name to a waiter, and reports whether it could be told. The message comes
 -- last: once it is out, the grant must stand. It names the record's id, since channels
 -- are shared by all databases of a server. Previous is the mark before the fence.
+-- The caller must have looked for the waiter with holds.findOwner.
 function queue.handOff(name, waiter, value, rest, fence, previous)
-  holds.findOwner(name, waiter.owner)
   holds.extend(name, values.withFence(value, fence), waiter.life, rest, waiter.wall)
   previous = holds.floor(name, previous, rest)
   local details = {match(state.record, '%S+$'), values.fenceOf(waiter.value), previous, fence, queue.terms(name, value, rest)}
@@ -191,6 +191,12 @@ function queue.pass(name, fence, ticket, freed)
     served = waiter.kind
     local value, rest = holds.admit(name, waiter.value, waiter.weight, reserved, freed)
     if value then
+      holds.findOwner(name, waiter.owner)
+    end
+    if value and name.mine then -- A late request has queued a holder, which may count on its slots.
+      call('ZREM', name.side, waiter.member)
+      queue.tell(waiter.owner, 'wake')
+    elseif value then
       local hands = fence and waiter.verb == 'hand' and not state.guarded and listens(waiter.owner)
       previous = previous or hands and holds.mark(waiter.bucket, fence)
       if hands and queue.handOff(name, waiter, value, rest, fence, previous) then

@@ -6,10 +6,13 @@ import "time"
 
 type asking struct {
 	offers  []Offer // By node; meaningful while its deadline is live.
-	chosen  *Slots  // The only ones that count, once it is set.
+	slots   Slots   // The only ones that count, once they are chosen.
+	chosen  bool
 	woken   bool
 	revoked bool
 }
+
+func (a *asking) choose(slots Slots) { a.slots, a.chosen = slots, true }
 
 // send is an acquire that may have left a queue entry. Its proposal identifies it.
 type send struct {
@@ -84,6 +87,7 @@ func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool)
 	for i := range (First(len(c.deadlines)) &^ holding).All() {
 		c.forget(i)
 	}
+	c.asking.choose(slots) // A confirming round makes the nodes give the others away.
 	win = Win{Slots: slots, Fence: provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })}
 	until := c.validUntil(now).onPresentWall(now)
 	if win.Fence != 0 && win.Fence < 1<<FenceBits && until.Left(now) >= least {

@@ -119,7 +119,7 @@ func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
 	if c.phase != Asking && (!c.Tick(now) || vote.Offer.Slots != c.slots) {
 		return true // The nodes did their part, but there is nothing to extend.
 	}
-	if c.phase == Asking && c.asking.chosen != nil && vote.Offer.Slots != *c.asking.chosen {
+	if c.phase == Asking && c.asking.chosen && vote.Offer.Slots != c.asking.slots {
 		return true
 	}
 	counts, vote.Until = true, vote.Until.onPresentWall(now)

@@ -46,7 +46,7 @@ func (c *Claim) Choose(now Instant) (slots Slots, offered bool) {
 	for i := range c.Live(now).All() {
 		if !offered {
 			slots, offered = c.asking.offers[i].Slots, true
-			c.asking.chosen = &slots
+			c.asking.choose(slots)
 		} else if c.asking.offers[i].Slots != slots {
 			c.forget(i)
 		}
