@@ -64,7 +64,7 @@ end
 -- Runs every command that locking needs, on a name of its own, so that it
 -- fails where a grant would.
 local function probe(op)
-  local name, must = op.names[1], state.must
+  local name, must = op.names[1], require('must')
   must('SET', name.key, 'probe', 'PX', digits(side.ENTRY_LIFE))
   must('MGET', name.key)
   must('PTTL', name.key)
@@ -92,7 +92,7 @@ local UNUSED = {'record', 'seen', 'trial', 'vouch', 'lifted', 'lists', 'swept', 
 -- Other replies: {"used"}, {"changed"}.
 local function bootstrap(op)
   local since, identity = string.match(state.record, '^1 (%d+) %S+ (.*)$')
-  local others = state.must('HLEN', state.key)
+  local others = require('must')('HLEN', state.key)
   for _, value in ipairs(call('HMGET', state.key, unpack(UNUSED))) do
     others = others - (value and 1 or 0)
   end
@@ -103,7 +103,7 @@ local function bootstrap(op)
   elseif op.subject ~= identity then
     return {'changed'}
   end
-  local trials = state.must('HDEL', state.key, 'trial', 'vouch', 'unrecorded')
+  local trials = require('must')('HDEL', state.key, 'trial', 'vouch', 'unrecorded')
   call('HSET', state.key, 'record', '1 0 - ' .. identity, 'evictedAt', '0', 'last', '0')
   if since ~= '0' then
     call('HSET', state.key, 'lifted', since)

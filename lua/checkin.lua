@@ -12,7 +12,7 @@ local SWEEP_FROM = LAYOUT.BUCKET_COUNT + 1024 -- Fields in the state hash.
 
 -- Deletes the records that are over, from one page of the hash.
 local function sweepPage(count)
-  local page = state.must('HSCAN', state.key, call('HMGET', state.key, 'swept')[1] or '0', 'MATCH', '*:*', 'COUNT', count)
+  local page = require('must')('HSCAN', state.key, call('HMGET', state.key, 'swept')[1] or '0', 'MATCH', '*:*', 'COUNT', count)
   local fields, dead = page[2], {}
   for i = 1, #fields, 2 do
     local record = records.parse(fields[i + 1])
@@ -29,7 +29,7 @@ end
 
 -- Clients send one for every few hundred grants, so records go faster than they come.
 local function sweep()
-  if state.must('HLEN', state.key) > SWEEP_FROM then
+  if require('must')('HLEN', state.key) > SWEEP_FROM then
     sweepPage(LARGE_PAGE)
     return true
   end
@@ -41,7 +41,7 @@ end
 -- Ours is the first with either digest. Reply: {"lists", the node's time, how many
 -- are older than ours, then for each of the others what is left of it and the list}.
 local function checkIn(op)
-  state.must('HDEL', state.key, '-') -- A first write that a full server allows.
+  require('must')('HDEL', state.key, '-') -- A first write that a full server allows.
   local addresses, servers = match(op.subject, '^(%S+) (%S+)')
   local stored = call('HMGET', state.key, 'lists')[1] or ''
   local lines, reply, older = {}, {'lists', digits(state.now()), ''}, nil

@@ -48,15 +48,6 @@ function state.now()
   return time
 end
 
--- Like redis.call, but a failure names the command, as not every server does.
-function state.must(command, ...)
-  local reply = redis.pcall(command, ...)
-  if type(reply) == 'table' and reply.err then
-    error(reply.err .. ' (in ' .. command .. ')', 0)
-  end
-  return reply
-end
-
 -- Clients of format 1 write no hold records. On a node that can evict they rely on
 -- these fields, and guard it when its count of evictions changes:
 --   evicted    the count at their latest grant

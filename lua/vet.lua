@@ -19,11 +19,13 @@ local trace, swaps, hadRecord = ARGV[6], ARGV[7], ARGV[8] == '1'
 local silence, lastRun, lastID, newID = tonumber(ARGV[9]), ARGV[10], ARGV[11], ARGV[12]
 local wall, guard = tonumber(ARGV[13]), tonumber(ARGV[14])
 
+local call = require('must')
+
 local function digits(number) return string.format('%.0f', number) end
 
 local FIELDS = {'record', 'seen', 'trial', 'vouch', 'lifted'}
 local stored, new = {}, {}
-for i, value in ipairs(redis.call('HMGET', KEYS[1], unpack(FIELDS))) do
+for i, value in ipairs(call('HMGET', KEYS[1], unpack(FIELDS))) do
   stored[FIELDS[i]], new[FIELDS[i]] = value or nil, value or nil
 end
 local old = {since = 0, cause = '-'}
@@ -37,7 +39,7 @@ elseif hadRecord then
   return redis.error_reply('STALE its data was lost a moment ago') -- The trace was read too early.
 end
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now = tonumber(time[1]) * 1000 + math.ceil(tonumber(time[2]) / 1000)
 local since, cause = math.min(tonumber(old.since), now), old.cause -- A date in the future restarts from now.
 local seenSince, wallSince, seenSwaps = string.match(stored.seen or '', '^(%d+) (%S+) (%S+)$')
@@ -58,8 +60,8 @@ if uptime >= 0 then
   end
   -- A client of format 1 looked first, and heeds no trace. Until it grants, or for good on a
   -- node that cannot evict, its field `last` says when that was.
-  if sameRun and not stored.seen and since > 0 and (old.evicts == '0' or redis.call('HLEN', KEYS[1]) <= 4) then
-    local first = math.min(tonumber(redis.call('HMGET', KEYS[1], 'last')[1] or '0'), now)
+  if sameRun and not stored.seen and since > 0 and (old.evicts == '0' or call('HLEN', KEYS[1]) <= 4) then
+    local first = math.min(tonumber(call('HMGET', KEYS[1], 'last')[1] or '0'), now)
     if trace ~= '-' then
       forgot(first, trace)
     end
@@ -94,9 +96,9 @@ if uptime >= 0 or not stored.record then -- Otherwise, whoever wrote it knew at 
   new.seen = digits(since) .. ' ' .. wallSince .. ' ' .. swaps
   -- For clients of format 1; see state.lua.
   if not sameRun then
-    redis.call('HSET', KEYS[1], 'evicted', evicted, 'evictedAt', '0', 'last', '0' .. digits(now))
+    call('HSET', KEYS[1], 'evicted', evicted, 'evictedAt', '0', 'last', '0' .. digits(now))
   elseif evicts == '1' and old.evicts == '0' then
-    redis.call('HSET', KEYS[1], 'last', digits(now))
+    call('HSET', KEYS[1], 'last', digits(now))
   end
 end
 
@@ -106,9 +108,9 @@ if trialAt and tonumber(trialAt) > now then
 end
 for _, field in ipairs(FIELDS) do
   if new[field] and new[field] ~= stored[field] then
-    redis.call('HSET', KEYS[1], field, new[field])
+    call('HSET', KEYS[1], field, new[field])
   elseif stored[field] and not new[field] then
-    redis.call('HDEL', KEYS[1], field)
+    call('HDEL', KEYS[1], field)
   end
 end
 
