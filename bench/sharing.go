@@ -14,23 +14,27 @@ import (
 )
 
 const (
-	permitHold  = 100 * time.Millisecond
 	poolClients = 20
+	// holdPerPermit makes a semaphore pass on at most 200 permits a second. With
+	// more, the cases would measure the processors that the servers share.
+	holdPerPermit = 5 * time.Millisecond
+	leastHold     = 100 * time.Millisecond
 )
 
 // A pool is a semaphore and its callers.
 type pool struct {
 	permits, callers int
-	rtt              time.Duration
+	hold, rtt        time.Duration
 }
 
 func sharingCases() (cases []benchCase) {
 	for _, permits := range []int{10, 100, 1000} {
 		for _, callers := range []int{permits * 8 / 10, permits * 12 / 10, permits * 4} {
-			cases = append(cases, pool{permits, callers, 0}.benchCase(), pool{permits, callers, 10 * time.Millisecond}.benchCase())
+			hold := max(time.Duration(permits)*holdPerPermit, leastHold)
+			cases = append(cases, pool{permits, callers, hold, 0}.benchCase(), pool{permits, callers, hold, 10 * time.Millisecond}.benchCase())
 		}
 	}
-	return oursAlone(append(cases, pool{100, 120, 4 * time.Millisecond}.benchCase(), benchCase{
+	return oursAlone(append(cases, pool{100, 120, leastHold, 4 * time.Millisecond}.benchCase(), benchCase{
 		name:  "readers-writer",
 		title: "256 goroutines read-lock one name, and a writer in another client takes it now and then; times are the writer's waits",
 		work:  writeAmongReaders,
@@ -42,7 +46,7 @@ func (p pool) clients() int { return min(p.callers, poolClients) }
 func (p pool) benchCase() benchCase {
 	c := benchCase{
 		name: fmt.Sprintf("permits-%d-%d", p.permits, p.callers), work: p.fill,
-		title: fmt.Sprintf("%s, %s on %d clients, %v holds", count(p.permits, "permit"), count(p.callers, "caller"), p.clients(), permitHold),
+		title: fmt.Sprintf("%s, %s on %d clients, %v holds", count(p.permits, "permit"), count(p.callers, "caller"), p.clients(), p.hold),
 	}
 	if p.rtt > 0 {
 		c.name += fmt.Sprint("-", p.rtt)
@@ -54,7 +58,7 @@ func (p pool) benchCase() benchCase {
 
 // allowed is how many permits are in use if each stands idle for one round trip between holds.
 func (p pool) allowed() float64 {
-	return float64(min(p.permits, p.callers)) * permitHold.Seconds() / (permitHold + p.rtt).Seconds()
+	return float64(min(p.permits, p.callers)) * p.hold.Seconds() / (p.hold + p.rtt).Seconds()
 }
 
 // fill measures after a lead-in, since a semaphore is filled most easily when it is empty.
@@ -63,13 +67,13 @@ func (p pool) fill(ctx context.Context, t *turn) error {
 	if err != nil {
 		return err
 	}
-	lead, window := permitHold+t.turn, 3*t.turn
+	lead, window := p.hold+t.turn, max(3*t.turn, p.hold)
 	var inside, used atomic.Int64
 	start := time.Now()
 	clip := func() time.Duration { return min(max(time.Since(start), lead), lead+window) }
 	drive(ctx, workers, lead+window, lead+window, func(ctx context.Context, w *worker) {
 		if w.completed == 0 {
-			sleep(ctx, rand.N(permitHold))
+			sleep(ctx, rand.N(p.hold))
 		}
 		held, err := w.client.Semaphore(t.id, p.permits).Lock(ctx)
 		if err != nil {
@@ -80,7 +84,7 @@ func (p pool) fill(ctx context.Context, t *turn) error {
 			t.fail(fmt.Errorf("%d held %d permits", n, p.permits))
 		}
 		from := clip()
-		sleep(ctx, permitHold)
+		sleep(ctx, min(p.hold, lead+window-time.Since(start)))
 		used.Add(int64(clip() - from))
 		inside.Add(-1)
 		t.fail(held.Unlock(ctx))
