@@ -45,7 +45,7 @@ linters:
             - github.com/redlock/redlock/internal/wire
         panel: # Nothing below the client reaches up to it.
           list-mode: strict
-          files: ["**/internal/panel/*.go", "**/internal/watchdog/*.go", "!$test"]
+          files: ["**/internal/panel/*.go", "**/internal/watchdog/*.go", "**/internal/line/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/redlock/redlock/internal/claim

@@ -5,7 +5,6 @@ package redlock
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -57,6 +56,35 @@ func newCall(ctx context.Context, l *lock, now claim.Instant) *call {
 		c.slots.First = rand.IntN(l.permits)
 	}
 	return c
+}
+
+// awaitRoom holds a call back while it would only expire in the client's queue, and
+// returns the time. To fail at once would make callers that retry spin.
+func (c *Client) awaitRoom(ctx context.Context, now claim.Instant) (claim.Instant, error) {
+	deadline, bounded := ctx.Deadline()
+	for ; bounded && c.panel.Full(now.Mono, time.Until(deadline)); now = c.now() {
+		if time.Until(deadline) < pollInterval {
+			<-ctx.Done()
+		} else if c.pause(ctx, pollInterval) != nil && c.closed() {
+			return now, ErrClosed
+		}
+		if ctx.Err() != nil {
+			return now, &gaveUp{contextError(ctx), errOverloaded}
+		}
+	}
+	return now, nil
+}
+
+func (c *call) run(ctx context.Context, strategy func(*call, context.Context) error) (*Lease, error) {
+	if !c.client.enter() {
+		return nil, ErrClosed
+	}
+	defer c.client.busy.Done()
+	if err := strategy(c, ctx); err != nil {
+		c.withdraw()
+		return nil, err
+	}
+	return c.lease, nil
 }
 
 // send posts a round of the present attempt, starting one if there is none. With
@@ -254,7 +282,7 @@ func (c *call) interrupted(ctx context.Context) error {
 			obstacle = c.judge().err
 		}
 	}
-	return fmt.Errorf("%w: %w", contextError(ctx), obstacle)
+	return &gaveUp{contextError(ctx), obstacle}
 }
 
 // backOff doubles the time allowed for a split vote to settle, and returns a

@@ -98,6 +98,13 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
+// gaveUp is the error of an ended context, and what had kept the call waiting. Its
+// text is made only when read, since an overloaded client returns very many.
+type gaveUp [2]error
+
+func (e *gaveUp) Error() string   { return e[0].Error() + ": " + e[1].Error() }
+func (e *gaveUp) Unwrap() []error { return e[:] }
+
 // contextError matches the error of an ended context, and its cause.
 func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)

@@ -118,18 +118,14 @@ func (l *lock) run(ctx context.Context, op string, strategy func(*call, context.
 		return nil, failed(op, l.name, err)
 	}
 	done := l.observeAcquire(ctx)
-	c := newCall(ctx, l, now)
-	err := ErrClosed
-	if l.client.enter() {
-		if err = strategy(c, ctx); err != nil {
-			c.withdraw()
-		}
-		l.client.busy.Done()
-	}
 	var lease *Lease
 	var fence uint64
+	now, err := l.client.awaitRoom(ctx, now)
+	if err == nil {
+		lease, err = newCall(ctx, l, now).run(ctx, strategy)
+	}
 	if err = failed(op, l.name, err); err == nil {
-		lease, fence = c.lease, c.lease.Fence()
+		fence = lease.Fence()
 	}
 	if done != nil {
 		done(fence, err)

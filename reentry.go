@@ -7,7 +7,6 @@ package redlock
 import (
 	"container/list"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -185,7 +184,7 @@ func (l *Lease) awaitTurn(ctx context.Context, inner *lock, wait bool) (lease *L
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
-			err = fmt.Errorf("%w: %w", contextError(ctx), ErrHeld)
+			err = &gaveUp{contextError(ctx), ErrHeld}
 		}
 		now = a.enter()
 	}

@@ -46,15 +46,18 @@ func openLoop(multiple float64) workload {
 
 		length := 3 * t.turn
 		a := &arrivals{turn: t, worker: workers[0], end: time.Now().Add(length)}
-		made := a.offer(ctx, multiple*t.figures[capacity])
-		a.calls.Wait()
+		var made int
+		err = t.profiles.during(func() {
+			made = a.offer(ctx, multiple*t.figures[capacity])
+			a.calls.Wait()
+		})
 		t.figures[offered] = float64(made) / length.Seconds()
 		t.figures[rate] = float64(a.worker.completed) / length.Seconds()
 		t.recordTimes(a.worker.times)
 		if t.entrant.name == ours.name {
 			t.figures[noQuorum] = float64(a.refused.noQuorum.Load())
 		}
-		return nil
+		return err
 	}
 }
 

@@ -30,6 +30,7 @@ type sender struct {
 	wake          chan struct{}
 	stopped       chan struct{}
 	askForCheckIn chan<- struct{}
+	door          door
 
 	// Whoever has set sending owns these.
 	encoder wire.Encoder
@@ -70,6 +71,7 @@ func (p *Panel) Submit(r *Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queue.push(r)
+	s.measureQueue()
 	if s.sending || !s.due() {
 		return
 	}
@@ -213,8 +215,14 @@ func (s *sender) take(now claim.Instant) (weight int) {
 		hopeless := bounded && r.isStale(now.Mono) && r.Deadline-now.Mono < 2*s.window.latency && s.queue.len() > 0
 		if !hopeless && !r.abandoned.Load() {
 			s.taken, weight = append(s.taken, r), weight+r.Weight()
+			if r.Locks && r.Urgency != Renewal {
+				s.unswept += len(r.Names)
+			}
+		} else if bounded {
+			s.door.dropped(r, now.Mono)
 		}
 	}
+	s.measureQueue()
 	return weight
 }
 
@@ -227,9 +235,6 @@ func (s *sender) admit(r *Request, now claim.Instant) bool {
 			s.queue.held, s.heldFor = true, use
 			return false
 		}
-	}
-	if r.Locks && r.Urgency != Renewal {
-		s.unswept += len(r.Names)
 	}
 	return true
 }
