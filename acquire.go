@@ -188,8 +188,8 @@ func (c *call) fewRoundTrips() time.Duration {
 // reports false if that fails, and the attempt must then be given up.
 func (c *call) conclude(ctx context.Context) (bool, error) {
 	fence, begun := c.begin(2 * c.lock.terms.Validity / 3)
-	if begun {
-		return true, nil
+	if begun || c.slots.More == "" && c.lock.weight > 1 { // Its majority has run out, and with it the slots to confirm.
+		return begun, nil
 	}
 	r := c.send(ctx, wire.Confirm, fence, panel.FollowUp)
 	err := r.await(ctx, func(votes tally) bool {
@@ -407,7 +407,7 @@ func (c *call) try(ctx context.Context) error {
 // tryOnce makes one attempt that does not queue.
 func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
 	won, err := c.ask(ctx, verb)
-	if !won && err == nil && c.leadsSplit() {
+	if !won && err == nil && (c.leadsSplit() || c.lock.weight > 1 && c.mustChoose()) {
 		won, err = c.move(ctx)
 	}
 	if !won {
@@ -430,6 +430,10 @@ func (c *call) leadsSplit() bool {
 func (c *call) skipSlots() bool {
 	permits := c.lock.permits
 	if permits < 2 {
+		return false
+	}
+	if c.lock.weight > 1 { // Offers of several slots can differ in any of them.
+		c.slots = claim.Slots{First: rand.IntN(permits)}
 		return false
 	}
 	now := c.attempt.enter()

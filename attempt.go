@@ -266,7 +266,7 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 		r.Value.Fence = a.lock.client.proposeFence(now)
 	}
 	if (r.Verb == wire.Take || r.Verb == wire.Wait || onlyQueues(r.Verb)) && len(r.Names) == 1 {
-		r.Moment = a.lock.client.awaited.entryLife(a.lock.terms.Validity)
+		r.Moment = a.lock.client.awaited.entryLife(a.lock)
 	}
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, !onlyQueues(r.Verb))

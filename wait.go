@@ -334,12 +334,18 @@ type awaitedPlace struct {
 
 // entryLife is how long a queue entry must last, or 0 while the client polls each name.
 // It is refreshed before half of that has passed. A hand-off counts from then, and needs
-// another round only if a third of its validity has passed.
-func (w *awaited) entryLife(validity time.Duration) time.Duration {
-	if count := time.Duration(w.count.Load()); count > fewNames {
-		return min(max(count*entryLifePerName, validity*3/5, minEntryLife), maxEntryLife)
+// another round only if a third of its validity has passed. A look cannot see a seat
+// whose hand-off went unheard, so readers and permits refresh as often as is cheap.
+func (w *awaited) entryLife(l *lock) time.Duration {
+	count := time.Duration(w.count.Load())
+	if count <= fewNames {
+		return 0
 	}
-	return 0
+	life := max(count*entryLifePerName, minEntryLife)
+	if !l.kind.Shared() {
+		life = max(life, l.terms.Validity*3/5)
+	}
+	return min(life, maxEntryLife)
 }
 
 // add starts the heartbeat if c's entry needs it. The name cannot free with no message

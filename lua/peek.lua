@@ -1,23 +1,29 @@
 -- One cheap look at many names that a client awaits, in place of a poll of each.
 -- It is also the client's heartbeat; see queue.lua.
 
-local state, values, side = require('state'), require('value'), require('side')
+local values, holds, queue = require('value'), require('holds'), require('queue')
 
 -- Reports whether a waiter of that client should ask again: the key is free, its
--- hand-off went unheard, or a permit has expired.
+-- hand-off went unheard, or there is room for it beside those who share the name.
 local function worthAsking(index, value, client)
-  if value == 'rl1:s' then
-    return side.between({side = KEYS[state.nameCount + index]}, '[x:', '(x:' .. side.stamp(state.now()), '1')[1]
+  if not value or not values.SHARED[values.kindOf(value) or ''] then
+    return not value or values.clientOf(values.ownerOf(value)) == client
   end
-  return not value or values.clientOf(values.ownerOf(value)) == client
+  local name = holds.look(index, '-')
+  local first = queue.waiters(name)()
+  return not first or values.clientOf(first.owner) == client and holds.admit(name, first.value, first.weight, 0)
 end
 
 -- Reply: {"changed", then the place of each such name among op's, from 0}, or nothing.
 return function(op, from, count)
-  require('queue').beat(op.owner)
-  local reply, client = {'changed'}, values.clientOf(op.owner)
+  queue.beat(op.owner)
+  local reply, client, worth = {'changed'}, values.clientOf(op.owner), {}
   for i, value in ipairs(redis.call('MGET', unpack(KEYS, from, from + count - 1))) do
-    if worthAsking(from + i - 1, value, client) then
+    local key = KEYS[from + i - 1] -- Several of a semaphore's callers may name it.
+    if worth[key] == nil then
+      worth[key] = worthAsking(from + i - 1, value, client) or false
+    end
+    if worth[key] then
       reply[#reply + 1] = values.digits(i - 1)
     end
   end

@@ -171,9 +171,9 @@ function queue.handOff(name, waiter, value, rest, fence, previous)
 end
 
 -- Reports whether a waiter further back may give the semaphore a larger size than this one.
-local function largerMayFollow(name, waiter)
+local function largerMayFollow(name, size)
   local last = queue.parse(side.last(name, 'q:'))
-  return last.size and last.size > waiter.size
+  return last.size and last.size > size
 end
 
 -- Serves the front of the line, in order, as far as the name has room: by hand-off if there
@@ -184,14 +184,20 @@ function queue.pass(name, fence, ticket, freed)
     require('claims').serve(name)
   end
   local served, reserved, previous = nil, 0, nil
+  local full = 0 -- The largest size under which a permit has found no room.
   for waiter in queue.waiters(name, ticket) do
     if name.lost or served and served ~= waiter.kind then
       return
     end
     served = waiter.kind
-    local value, rest = holds.admit(name, waiter.value, waiter.weight, reserved, freed)
+    local value, rest
+    if not waiter.size or waiter.size > full then
+      value, rest = holds.admit(name, waiter.value, waiter.weight, reserved, freed)
+    end
     if value then
       holds.findOwner(name, waiter.owner)
+    else
+      full = math.max(full, waiter.size or 0)
     end
     if value and name.mine then -- A late request has queued a holder, which may count on its slots.
       call('ZREM', name.side, waiter.member)
@@ -207,7 +213,7 @@ function queue.pass(name, fence, ticket, freed)
       end
       freed = nil
     end
-    if not values.SHARED[served] or not value and not (name.kind == 's' and served == 's' and largerMayFollow(name, waiter)) then
+    if not values.SHARED[served] or not value and not (name.kind == 's' and served == 's' and largerMayFollow(name, full)) then
       return
     end
   end

@@ -131,6 +131,14 @@ function seats.purge(name)
   if expired[1] then
     fit(name)
   end
+  -- A client of format 1 removes only a seat's first slot, and leaves its date.
+  for _, member in ipairs(name.kind == 's' and side.between(name, '[h:', '(h:' .. stamp(state.wall), side.PURGE_LIMIT) or {}) do
+    local owner = sub(member, LAYOUT.INDEX_OWNER)
+    if not seats.find(name, owner) then
+      local date, rest = seats.detailsOf(name, owner)
+      side.remove(name, withSlots(date and dateMembers(owner, date, rest) or {member}, owner, rest))
+    end
+  end
 end
 
 -- Cuts the seats that were written before the node's clock was set back.
