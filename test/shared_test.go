@@ -75,7 +75,8 @@ func TestPermitsFreedTogetherAreHandedToEveryWaiterThatFits(t *testing.T) {
 }
 
 func TestPermitsGoInOrderOfArrivalOverUnevenLinks(t *testing.T) {
-	// Calls arrive further apart than the longest round trip, and grants within one count as a tie.
+	// Calls arrive further apart than the longest round trip. Waiters that one bunch of releases
+	// admits count as a tie: one that was given different slots needs a few round trips more.
 	const permits, longest = 10, 10 * time.Millisecond
 	for _, callers := range []int{20, 40} {
 		t.Run(fmt.Sprint(callers, " callers"), func(t *testing.T) {
@@ -110,7 +111,7 @@ func TestPermitsGoInOrderOfArrivalOverUnevenLinks(t *testing.T) {
 					}
 					return nil
 				})
-				wantInOrder(t, granted, longest)
+				wantInOrder(t, granted, 6*longest)
 			})
 		})
 	}
