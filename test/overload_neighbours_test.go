@@ -48,8 +48,8 @@ func TestPollersKeepMostOfTheGrantsBesideADistantNode(t *testing.T) {
 		clients := s.ConnectMany(6, nearby)
 		var tries []LockFunc
 		for i, client := range clients {
-			client.Machine.Links()[i%2].Delay(4 * nearby) // So that tries can split the near nodes.
-			client.Machine.Links()[2].Delay(4 * nearby)   // So that a majority is as far away with the third as without.
+			client.Machine.Links()[i%2].Delay(2 * nearby) // So that tries can split the near nodes.
+			client.Machine.Links()[2].Delay(2 * nearby)   // So that a majority is as far away with the third as without.
 			tries = append(tries, client.Mutex("job").TryLock)
 		}
 		near := grantsAmong(t, hold, tries...)
