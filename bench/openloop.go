@@ -74,7 +74,7 @@ type arrivals struct {
 }
 
 // offer starts calls until the end, and returns how many. If it falls behind, it
-// leaves out the steps that are half a deadline late: they would measure itself.
+// leaves out the steps that are a tenth of a deadline late: they would measure itself.
 func (a *arrivals) offer(ctx context.Context, perSecond float64) (made int) {
 	a.worker.completed, a.worker.times = 0, nil
 	var owed float64
@@ -83,7 +83,7 @@ func (a *arrivals) offer(ctx context.Context, perSecond float64) (made int) {
 		owed += perSecond * arrivalStep.Seconds()
 		n := int(owed)
 		owed -= float64(n)
-		if time.Since(due) > callDeadline/2 {
+		if time.Since(due) > callDeadline/10 {
 			continue
 		}
 		n = min(n, maxOpenCalls-int(a.open.Load()))
