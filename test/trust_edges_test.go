@@ -42,7 +42,7 @@ func TestReadsSeeAHolderBesideABlankServer(t *testing.T) {
 			t.Error("Leader says that there is none")
 		}
 		listed := 0
-		for range reader.List(Bounded(t), "") {
+		for range reader.List(Bounded(t), "") { //nolint:errcheck // An error does as well as the lock.
 			listed++
 		}
 		if listed == 0 {
