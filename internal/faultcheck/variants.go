@@ -83,7 +83,7 @@ var Variants = []Variant{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
 	}},
 	{Name: "a weight counted as one permit", Breaks: history.Capacity, patches: []patch{
-		{"acquire.go", "c.lock.weight > 1 && ", "false && "},
+		{"acquire.go", "if c.lock.weight > 1 && verb", "if false && verb"},
 	}},
 	{Name: "a downgrade that releases first", Breaks: history.Exclusion, patches: []patch{
 		{"lease.go", "reader := *a.lock", "a.leave(now)\na.release(now, wire.Release).await(0)\nnow = a.enter()\nreader := *a.lock"},
