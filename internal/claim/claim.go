@@ -165,11 +165,11 @@ func (c *Claim) forget(i int) {
 
 // KeyGone takes the word of unguarded nodes that they no longer have the key.
 func (c *Claim) KeyGone(now Instant, nodes NodeSet) {
-	held := c.Tick(now)
+	counted := c.Tick(now) && c.Live(now)&nodes != 0
 	for i := range nodes.All() {
 		c.forget(i)
 	}
-	if !held {
+	if !counted { // What was promised stands, even if the rule has changed since.
 		return
 	}
 	if until := c.validUntil(now); until.After(now) {

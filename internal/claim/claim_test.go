@@ -160,3 +160,15 @@ func TestOneRenewalIsAskedForUntilItLeaves(t *testing.T) {
 		t.Fatal("once it has left, a forced review must ask for another")
 	}
 }
+
+// The holder may have been told Until already, and an early end lets a rival in.
+func TestNewRuleDoesNotEndALeaseAtARefusalFromANodeThatItNeverHad(t *testing.T) {
+	c := New(&terms, &Rule{Nodes: 3})
+	c.Confirm(start, Only(1)|Only(2), Vote{Until: start.Add(terms.Validity), Offer: goodOffer})
+	c.Begin(start, 1)
+	c.Follow(&Rule{Nodes: 3, Needs: []Need{{Nodes: Only(0), Count: 1}}})
+	c.KeyGone(start.Add(step), Only(0))
+	if want := start.Add(terms.Validity); c.Phase() != Held || c.Until() != want {
+		t.Errorf("phase %d until %v, want held until %v", c.Phase(), c.Until(), want)
+	}
+}
