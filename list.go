@@ -75,6 +75,9 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 		if answer.Err == nil {
 			names, answer.Err = v.Scan(scanCtx, namePrefix)
 		}
+		if answer.Err == nil && answer.Doubt == nil { // It may have lost its data during the scan.
+			answer = c.askAlone(scanCtx, v, wire.Op{Verb: wire.Inspect})
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		for _, name := range names {

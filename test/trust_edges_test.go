@@ -5,6 +5,7 @@ package test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -208,4 +209,30 @@ func TestForceUnlockLearnsALongerGuardFromSlowNodes(t *testing.T) {
 			t.Fatal("ForceUnlock returned while the lease is valid")
 		}
 	})
+}
+
+func TestListDoesNotMissAHolderWhenNodesAreFlushedDuringIt(t *testing.T) {
+	for step := range 12 {
+		t.Run(fmt.Sprint(step), func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				clients := s.ConnectMany(2, 2*nearby)
+				holder, reader := clients[0], clients[1]
+				Unlock(t, Lock(t, reader.Mutex("before")))
+				Lock(t, holder.Mutex("job"))
+				holder.Machine.Links().Partition()
+				var flusher Crowd
+				defer flusher.Wait()
+				flusher.Go(func() {
+					time.Sleep(time.Duration(step) * nearby)
+					s.DoAll("FLUSHALL")
+				})
+				for status, err := range reader.List(Bounded(t), "job") {
+					if err != nil || status.Held {
+						return
+					}
+				}
+				t.Error("List is empty")
+			})
+		})
+	}
 }
