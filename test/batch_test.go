@@ -27,6 +27,7 @@ type batchStep struct {
 // are lost with the connection, and so are sent again together.
 func asOneBatch(t *testing.T, link *cluster.Link, steps []batchStep) (results []LockFunc) {
 	t.Helper()
+	time.Sleep(200 * time.Millisecond) // After a pause, earlier slow answers no longer hold calls back.
 	link.DelayRequests(Endless)
 	for _, step := range steps {
 		before := link.Traffic().Sent

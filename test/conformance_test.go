@@ -217,8 +217,8 @@ var busyPromises = map[string]func(*testing.T, *trial){
 		WantErr(t, lease.Err(), redlock.ErrLost)
 		WantErr(t, lease.Unlock(t.Context()), redlock.ErrLost)
 		x.follow(x.rival().lock, lease)
-		for i := range x.Len() {
-			_, _ = x.Node(i).Do("DEL", x.config.Prefix+"_redlock:n:"+x.name) // The tombstones, on the nodes that run.
+		for i := range x.Len() { // Only the tombstones: a slow node may still have the rival's seat.
+			_, _ = x.Node(i).Do("ZREMRANGEBYLEX", x.config.Prefix+"_redlock:n:"+x.name, "[t:", "(t:~")
 		}
 	},
 }

@@ -99,7 +99,7 @@ func TestWaitingOnFiveThousandNamesLeavesNothing(t *testing.T) {
 	s.DoAll("EVAL", "for i = 1, ARGV[1] do redis.call('SET', 'job ' .. i, 'theirs') end", 0, names)
 	const accepted = "total_connections_received:"
 	before := s.InfoNumber(0, accepted)
-	client := s.Connect(redlock.Config{})
+	client := s.Connect(redlock.Config{RestartGuard: Endless}) // So that no check-in dials.
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
