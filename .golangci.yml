@@ -19,7 +19,7 @@ linters:
       rules:
         pure: # The rules that can be tested alone.
           list-mode: strict
-          files: ["**/internal/claim/*.go", "**/internal/wire/*.go", "**/internal/history/*.go", "!$test"]
+          files: ["**/internal/claim/*.go", "**/internal/wire/*.go", "**/internal/lab/history/*.go", "!$test"]
           deny:
             - {pkg: context, desc: a pure package does no I/O and takes no lock}
             - {pkg: log, desc: a pure package does no I/O and takes no lock}
@@ -60,7 +60,7 @@ linters:
       - std-error-handling
     rules:
       # Black-box tests are written in the harness's words, and its steps take t first.
-      - path: ^(test/|cluster_test\.go|internal/harness/)
+      - path: ^(test/|cluster_test\.go|internal/lab/harness/)
         text: dot.imports|context-as-argument
 formatters:
   enable:

@@ -16,7 +16,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/sample"
+	"github.com/redlock/redlock/internal/lab/sample"
 	"github.com/redlock/redlock/internal/wire"
 )
 

@@ -12,8 +12,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -17,7 +17,7 @@ import (
 
 	"github.com/gomodule/redigo/redis"
 
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/wire"
 )
 

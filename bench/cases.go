@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // A workload does one turn's work and records its figures. An error means that

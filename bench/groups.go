@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/wire"
 )
 

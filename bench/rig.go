@@ -19,7 +19,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/node"
 )
 

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // patience bounds each wait for something that must happen. It outlasts the

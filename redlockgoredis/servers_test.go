@@ -22,7 +22,7 @@ import (
 	"github.com/redis/go-redis/v9/auth"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // patience bounds every wait for something that must happen.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/sim"
+	"github.com/redlock/redlock/internal/lab/sim"
 )
 
 // NewClient returns a client whose locks live in memory, and can be taken at once.

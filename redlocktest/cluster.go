@@ -26,7 +26,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // patience bounds a call on the cluster. It outlasts the default restart guard.

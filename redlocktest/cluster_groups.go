@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/redlock/redlock/internal/cluster"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // WithSentinel makes each node a master and a replica under three Sentinels. They are

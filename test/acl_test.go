@@ -15,8 +15,8 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // documentedRules returns what follows the user's name in the page's ACL SETUSER line.

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
-	"github.com/redlock/redlock/internal/sim"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
+	"github.com/redlock/redlock/internal/lab/sim"
 )
 
 func TestReadsDoNotCallAForgottenLockFree(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // awaitLeader waits until Leader shows the term that lease began.

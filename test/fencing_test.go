@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // setMark writes the highest fence that a node has seen for "job", in the stored format.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 var shortLived = redlock.Config{TTL: ShortSpan, RestartGuard: ShortSpan}

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // The certificate has no IP address. The Sentinels give their members by IP address, so those

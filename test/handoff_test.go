@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // handOver checks that a waiter whose requests no longer arrive gets the lock by message alone.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func healthOf(t *testing.T, client *redlock.Client) redlock.Health {

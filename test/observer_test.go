@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // journal writes down an Observer's events.

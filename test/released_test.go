@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/test/driver"
 )
 

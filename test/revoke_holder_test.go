@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestRevokeNeverHitsTheSuccessorOrAnotherLock(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // revoking is ForceUnlock in the form that Meanwhile and WantDenied take.

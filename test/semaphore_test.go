@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestSemaphoreGivesEveryPermitAndNoMore(t *testing.T) {

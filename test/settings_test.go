@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestRivalWithAnotherListIsRefusedAndToldBothLists(t *testing.T) {

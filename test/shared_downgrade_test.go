@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestDowngradeKeepsTheFenceAndLetsWaitingReadersIn(t *testing.T) {

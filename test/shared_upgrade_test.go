@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/test/driver"
 )
 

@@ -18,8 +18,8 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	. "github.com/redlock/redlock/internal/harness"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 // meter counts a client's dials of one address, and its writes to it.

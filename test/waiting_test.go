@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
+	. "github.com/redlock/redlock/internal/lab/harness"
 )
 
 func TestWaitersAreServedInOrderOfArrival(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	. "github.com/redlock/redlock/internal/harness"
-	"github.com/redlock/redlock/internal/sim"
+	. "github.com/redlock/redlock/internal/lab/harness"
+	"github.com/redlock/redlock/internal/lab/sim"
 	"github.com/redlock/redlock/test/driver"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/redlock/redlock/internal/faultcheck"
+	"github.com/redlock/redlock/internal/lab/faultcheck"
 )
 
 const maxSeeds = 100_000

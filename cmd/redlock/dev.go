@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/cluster"
-	"github.com/redlock/redlock/internal/demo"
+	"github.com/redlock/redlock/cmd/redlock/internal/demo"
+	"github.com/redlock/redlock/internal/lab/cluster"
 )
 
 // mostShards keeps a mistyped number from starting thousands of processes.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/redlock/redlock/internal/job"
+	"github.com/redlock/redlock/cmd/redlock/internal/job"
 )
 
 func main() {

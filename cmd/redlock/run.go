@@ -20,7 +20,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/job"
+	"github.com/redlock/redlock/cmd/redlock/internal/job"
 )
 
 type runner struct {

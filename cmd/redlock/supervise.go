@@ -22,7 +22,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/job"
+	"github.com/redlock/redlock/cmd/redlock/internal/job"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/redlock/redlock/internal/sample"
+	"github.com/redlock/redlock/internal/lab/sample"
 )
 
 func majorityOf(nodes int) func(NodeSet) bool {

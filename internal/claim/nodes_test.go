@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redlock/redlock/internal/sample"
+	"github.com/redlock/redlock/internal/lab/sample"
 )
 
 func present(s sample.Source) Instant {

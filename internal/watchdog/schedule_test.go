@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redlock/redlock/internal/sample"
+	"github.com/redlock/redlock/internal/lab/sample"
 )
 
 func TestEachEntryIsVisitedOnceAtItsEarliestTime(t *testing.T) {

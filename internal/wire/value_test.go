@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redlock/redlock/internal/sample"
+	"github.com/redlock/redlock/internal/lab/sample"
 )
 
 const fenceBits = 53

@@ -1,0 +1,293 @@
+// What clients do with locks. Every client runs every job at once, so each name
+// is contended across processes.
+
+package faultcheck
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/lab/history"
+)
+
+const ms = time.Millisecond
+
+var (
+	// setNames have one hash tag, which keeps them in one partition.
+	setNames = []string{"{set}a", "{set}b", "{set}c"}
+	// homeNames has one for each client.
+	homeNames = [clients]string{"home-0", "home-1", "home-2", "home-3"}
+	// names is all that the jobs lock.
+	names = slices.Concat(setNames, homeNames[:], []string{"hot", "long", "fixed", "brief", "table", "pool", "leader", "cron", "relay"})
+)
+
+var jobs = []struct {
+	do   func(*worker)
+	rest time.Duration // The longest pause between two turns.
+}{
+	{contend, 40 * ms},
+	{contend, 40 * ms}, // Twice, so that calls also queue inside a client.
+	{stayHome, 10 * ms},
+	{visit, 40 * ms},
+	{outlastGuard, 50 * ms},
+	{overstay, 50 * ms},
+	{letExpire, 40 * ms},
+	{readOrWrite, 50 * ms},
+	{readTogether, 200 * ms},
+	{usePermit, 50 * ms},
+	{lockSet, 50 * ms},
+	{lead, 50 * ms},
+	{askWhoLeads, 100 * ms},
+	{inspect, 100 * ms},
+	{list, 1000 * ms},
+	{runCron, 80 * ms},
+	{startRelay, 100 * ms},
+	{resumeRelay, 60 * ms},
+	{revoke, 1500 * ms},
+}
+
+func on(kind history.Kind, names ...string) history.Lease {
+	return history.Lease{Kind: kind, Names: names}
+}
+
+// either mostly waits, and sometimes only tries.
+func (w *worker) either(lock, try lockFunc) lockCall {
+	if w.oneIn(4) {
+		return trying(try)
+	}
+	return waiting(lock)
+}
+
+// work is mostly brief, and now and then long enough to need renewal.
+func (w *worker) work(long time.Duration) time.Duration {
+	if w.oneIn(8) {
+		return w.upTo(long)
+	}
+	return w.upTo(20 * ms)
+}
+
+// use takes a lock, works under it for d and unlocks. Shared locks do not write.
+func (w *worker) use(record history.Lease, call lockCall, d time.Duration) {
+	h := w.take(record, 0, call)
+	if h == nil {
+		return
+	}
+	if record.Kind == history.Reader || record.Kind == history.Permit {
+		h.watch(d)
+	} else {
+		h.update(d)
+	}
+	h.unlock()
+}
+
+func (w *worker) useMutex(name string, d time.Duration, opts ...redlock.Option) {
+	m := w.locks.Mutex(name, opts...)
+	w.use(on(history.Mutex, name), w.either(m.Lock, m.TryLock), d)
+}
+
+func contend(w *worker) { w.useMutex("hot", w.upTo(3*ms)) }
+
+// stayHome keeps the client's own name nearly always, through many renewals, so
+// that whichever client a fault hits has a lease to lose.
+func stayHome(w *worker) {
+	name := homeNames[w.Client]
+	w.use(on(history.Mutex, name), waiting(w.locks.Mutex(name, redlock.WithTTL(guard)).Lock), w.upTo(4*guard))
+}
+
+// visit tries the clients' own names, to be there the moment that one frees.
+func visit(w *worker) {
+	name := homeNames[w.IntN(clients)]
+	w.use(on(history.Mutex, name), trying(w.locks.Mutex(name).TryLock), w.upTo(10*ms))
+}
+
+func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithTTL(2*guard)) }
+
+// overstay often lets a short lease run out, and unlocks when a rival has the key.
+func overstay(w *worker) {
+	const fixed = 150 * ms
+	m := w.locks.Mutex("fixed", redlock.WithFixedTTL(fixed), redlock.WithMaxHold(2*fixed))
+	h := w.take(on(history.Mutex, "fixed"), 0, w.either(m.Lock, m.TryLock))
+	if h == nil {
+		return
+	}
+	if w.oneIn(3) {
+		h.watch(w.upTo(fixed))
+		w.succeeded(h.lease.Extend(context.Background(), fixed))
+	}
+	h.update(w.upTo(3 * fixed))
+	if h.lease.Err() != nil {
+		w.sleep(w.upTo(fixed))
+	}
+	h.unlock()
+}
+
+// letExpire never unlocks, so each grant comes hard on the last one's expiry,
+// where any error in the reckoning of validity shows.
+func letExpire(w *worker) {
+	const fixed = 150 * ms
+	if h := w.take(on(history.Mutex, "brief"), 0, trying(w.locks.Mutex("brief", redlock.WithFixedTTL(fixed)).TryLock)); h != nil {
+		h.update(2 * fixed)
+		h.report()
+	}
+}
+
+func readOrWrite(w *worker) {
+	m := w.locks.RWMutex("table")
+	if w.oneIn(2) {
+		w.use(on(history.Reader, "table"), w.either(m.RLock, m.TryRLock), w.work(ttl))
+		return
+	}
+	h := w.take(on(history.Writer, "table"), 0, w.either(m.Lock, m.TryLock))
+	if h == nil {
+		return
+	}
+	if h.update(w.work(ttl)); w.oneIn(2) {
+		h.downgrade()
+		h.watch(w.work(ttl))
+	}
+	h.unlock()
+}
+
+// readTogether has several goroutines call RLock at once, so that they share a seat.
+// Each gives up waiting, or unlocks, in its own time.
+func readTogether(w *worker) {
+	var readers sync.WaitGroup
+	for range 2 + w.IntN(2) {
+		reader := w.fork()
+		readers.Go(func() {
+			reader.use(on(history.Reader, "table"), waiting(w.locks.RWMutex("table").RLock), reader.work(ttl))
+		})
+	}
+	readers.Wait()
+}
+
+// usePermit mostly takes few permits, so that holders overlap, and sometimes all.
+func usePermit(w *worker) {
+	record := on(history.Permit, "pool")
+	record.Permits = 4
+	record.Weight = 1 + w.IntN(1+w.IntN(record.Permits))
+	s := w.locks.Semaphore("pool", record.Permits, redlock.WithWeight(record.Weight))
+	w.use(record, w.either(s.Lock, s.TryLock), w.work(ttl))
+}
+
+// lockSet takes one, two or all of setNames, in any order.
+func lockSet(w *worker) {
+	var set []string
+	for _, i := range w.Perm(len(setNames))[:1+w.IntN(len(setNames))] {
+		set = append(set, setNames[i])
+	}
+	if len(set) == 1 {
+		w.useMutex(set[0], w.work(ttl))
+		return
+	}
+	m := w.locks.MultiMutex(set)
+	w.use(on(history.Multi, set...), w.either(m.Lock, m.TryLock), w.work(ttl))
+}
+
+func lead(w *worker) {
+	record := on(history.Leader, "leader")
+	record.ID = w.newID()
+	w.use(record, waiting(func(ctx context.Context) (*redlock.Lease, error) {
+		return w.locks.Election("leader").Campaign(ctx, record.ID)
+	}), w.upTo(ttl/2))
+}
+
+func askWhoLeads(w *worker) {
+	began := w.Clock.now()
+	leader, err := w.locks.Election("leader").Leader(context.Background())
+	if w.succeeded(err) {
+		sighting := history.Sighting{Name: "leader", Began: began, Ended: w.Clock.now(), Value: leader.Value}
+		w.insist(w.ledger.Sighting(sighting, new(None)))
+	} else if errors.Is(err, redlock.ErrNoLeader) {
+		w.reportFree("Leader", began, "leader")
+	}
+}
+
+func inspect(w *worker) {
+	name, began := names[w.IntN(len(names))], w.Clock.now()
+	if status, err := w.locks.Inspect(context.Background(), name); w.succeeded(err) && !status.Held {
+		w.reportFree("Inspect", began, name)
+	}
+}
+
+// list looks for the clients' own names, which are nearly always held.
+func list(w *worker) {
+	free, began := slices.Clone(homeNames[:]), w.Clock.now()
+	for status, err := range w.locks.List(context.Background(), strings.TrimSuffix(homeNames[0], "0")) {
+		if !w.succeeded(err) {
+			return
+		}
+		free = slices.DeleteFunc(free, func(name string) bool { return name == status.Name })
+	}
+	w.awake()
+	w.reportFree("List", began, free...)
+}
+
+func (w *worker) reportFree(call string, began time.Duration, names ...string) {
+	ended := w.Clock.now()
+	for _, name := range names {
+		w.insist(w.ledger.Vacancy(history.Vacancy{Name: name, Call: call, Began: began, Ended: ended}, new(None)))
+	}
+}
+
+// runCron holds past its TTL, but within the guard: nodes that forget keep no more.
+func runCron(w *worker) {
+	const hold = 300 * ms
+	m := w.locks.Mutex("cron", redlock.WithTTL(2*hold/3), redlock.WithMinHold(hold))
+	if h := w.take(on(history.Mutex, "cron"), hold, trying(m.TryLock)); h != nil {
+		h.update(w.work(2 * hold))
+		h.unlock()
+	}
+}
+
+// relay does a leg of work, and mostly passes the lock on.
+func (w *worker) relay(record history.Lease, call lockCall) {
+	h := w.take(record, 0, call)
+	if h == nil {
+		return
+	}
+	if h.update(w.work(ttl)); w.oneIn(3) {
+		h.unlock()
+	} else {
+		h.detach()
+	}
+}
+
+func startRelay(w *worker) {
+	w.relay(on(history.Mutex, "relay"), waiting(w.locks.Mutex("relay").Lock))
+}
+
+// resumeRelay races the other clients for the newest handle, or replays an older one.
+func resumeRelay(w *worker) {
+	var handles []Handle
+	w.insist(w.ledger.Offers(None{}, &handles))
+	if len(handles) == 0 {
+		return
+	}
+	handle := handles[0]
+	if w.oneIn(3) {
+		handle = handles[w.IntN(len(handles))]
+	}
+	record := on(history.Mutex, "relay")
+	record.Resumes = handle.Lease
+	w.relay(record, trying(func(ctx context.Context) (*redlock.Lease, error) {
+		return w.locks.Mutex("relay").Resume(ctx, handle.Text)
+	}))
+}
+
+// revoke forces any name open, and is reported first: it excuses broken promises.
+func revoke(w *worker) {
+	report := RevocationReport{ID: w.newID(), Process: w.Process}
+	report.Name, report.Began = names[w.IntN(len(names))], w.Clock.now()
+	w.insist(w.ledger.Revocation(report, new(None)))
+	ctx, cancel := context.WithTimeout(context.Background(), w.upTo(2*guard))
+	defer cancel()
+	report.Succeeded = w.succeeded(w.locks.ForceUnlock(ctx, report.Name))
+	report.Ended = w.Clock.now()
+	w.insist(w.ledger.Revocation(report, new(None)))
+}
