@@ -106,7 +106,7 @@ func TestFailoverIsTimedToTheFirstValidLeaseOnItsNames(t *testing.T) {
 }
 
 func TestPromisesHoldInTheSimulator(t *testing.T) {
-	checkFixedRuns(t, withoutRace(t), simulatedRuns, "pairs judged for order")
+	checkFixedRuns(t, withoutRace(t), simulatedRuns, "pairs judged for order", "changes judged for gaps")
 }
 
 // withoutRace builds the checker without the race detector, which makes the simulator's Lua
@@ -144,7 +144,7 @@ func checkFixedRuns(t *testing.T, client string, runs []Options, events ...strin
 		}
 	}
 	for _, event := range append(events, "writes accepted", "minimum holds", "resumed", "forced unlocks", "leaders sighted", "free by Inspect",
-		"weights above 1", "downgraded", "shared seats") {
+		"weights above 1", "downgraded", "shared seats", "holders revoked", "proclaimed values sighted", "changes seen by Observe", "changes seen by Watch") {
 		if counts.Events[event] == 0 {
 			t.Errorf("%s: none was judged", event)
 		}

@@ -5,8 +5,8 @@ package faultcheck
 
 import (
 	"context"
-	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -48,7 +48,10 @@ var jobs = []struct {
 	{runCron, 80 * ms},
 	{startRelay, 100 * ms},
 	{resumeRelay, 60 * ms},
-	{revoke, 1500 * ms},
+	{forceUnlock, 1500 * ms},
+	{revokeHolder, 1500 * ms},
+	{observe, 2000 * ms},
+	{watchName, 2000 * ms},
 }
 
 func on(kind history.Kind, names ...string) history.Lease {
@@ -86,7 +89,7 @@ func (w *worker) use(record history.Lease, call lockCall, d time.Duration) {
 }
 
 func (w *worker) useMutex(name string, d time.Duration, opts ...redlock.Option) {
-	m := w.locks.Mutex(name, opts...)
+	m := w.mutex(name, opts...)
 	w.use(on(history.Mutex, name), w.either(m.Lock, m.TryLock), d)
 }
 
@@ -96,13 +99,13 @@ func contend(w *worker) { w.useMutex("hot", w.upTo(3*ms)) }
 // that whichever client a fault hits has a lease to lose.
 func stayHome(w *worker) {
 	name := homeNames[w.Client]
-	w.use(on(history.Mutex, name), waiting(w.locks.Mutex(name, redlock.WithTTL(guard)).Lock), w.upTo(4*guard))
+	w.use(on(history.Mutex, name), waiting(w.mutex(name, redlock.WithTTL(guard)).Lock), w.upTo(4*guard))
 }
 
 // visit tries the clients' own names, to be there the moment that one frees.
 func visit(w *worker) {
 	name := homeNames[w.IntN(clients)]
-	w.use(on(history.Mutex, name), trying(w.locks.Mutex(name).TryLock), w.upTo(10*ms))
+	w.use(on(history.Mutex, name), trying(w.mutex(name).TryLock), w.upTo(10*ms))
 }
 
 func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithTTL(2*guard)) }
@@ -110,7 +113,7 @@ func outlastGuard(w *worker) { w.useMutex("long", w.work(2*guard), redlock.WithT
 // overstay often lets a short lease run out, and unlocks when a rival has the key.
 func overstay(w *worker) {
 	const fixed = 150 * ms
-	m := w.locks.Mutex("fixed", redlock.WithFixedTTL(fixed), redlock.WithMaxHold(2*fixed))
+	m := w.mutex("fixed", redlock.WithFixedTTL(fixed), redlock.WithMaxHold(2*fixed))
 	h := w.take(on(history.Mutex, "fixed"), 0, w.either(m.Lock, m.TryLock))
 	if h == nil {
 		return
@@ -130,14 +133,14 @@ func overstay(w *worker) {
 // where any error in the reckoning of validity shows.
 func letExpire(w *worker) {
 	const fixed = 150 * ms
-	if h := w.take(on(history.Mutex, "brief"), 0, trying(w.locks.Mutex("brief", redlock.WithFixedTTL(fixed)).TryLock)); h != nil {
+	if h := w.take(on(history.Mutex, "brief"), 0, trying(w.mutex("brief", redlock.WithFixedTTL(fixed)).TryLock)); h != nil {
 		h.update(2 * fixed)
 		h.report()
 	}
 }
 
 func readOrWrite(w *worker) {
-	m := w.locks.RWMutex("table")
+	m := w.locks.RWMutex("table", w.label())
 	if w.oneIn(2) {
 		w.use(on(history.Reader, "table"), w.either(m.RLock, m.TryRLock), w.work(ttl))
 		return
@@ -160,7 +163,7 @@ func readTogether(w *worker) {
 	for range 2 + w.IntN(2) {
 		reader := w.fork()
 		readers.Go(func() {
-			reader.use(on(history.Reader, "table"), waiting(w.locks.RWMutex("table").RLock), reader.work(ttl))
+			reader.use(on(history.Reader, "table"), waiting(w.locks.RWMutex("table", w.label()).RLock), reader.work(ttl))
 		})
 	}
 	readers.Wait()
@@ -171,7 +174,7 @@ func usePermit(w *worker) {
 	record := on(history.Permit, "pool")
 	record.Permits = 4
 	record.Weight = 1 + w.IntN(1+w.IntN(record.Permits))
-	s := w.locks.Semaphore("pool", record.Permits, redlock.WithWeight(record.Weight))
+	s := w.locks.Semaphore("pool", record.Permits, redlock.WithWeight(record.Weight), w.label())
 	w.use(record, w.either(s.Lock, s.TryLock), w.work(ttl))
 }
 
@@ -185,27 +188,8 @@ func lockSet(w *worker) {
 		w.useMutex(set[0], w.work(ttl))
 		return
 	}
-	m := w.locks.MultiMutex(set)
+	m := w.locks.MultiMutex(set, w.label())
 	w.use(on(history.Multi, set...), w.either(m.Lock, m.TryLock), w.work(ttl))
-}
-
-func lead(w *worker) {
-	record := on(history.Leader, "leader")
-	record.ID = w.newID()
-	w.use(record, waiting(func(ctx context.Context) (*redlock.Lease, error) {
-		return w.locks.Election("leader").Campaign(ctx, record.ID)
-	}), w.upTo(ttl/2))
-}
-
-func askWhoLeads(w *worker) {
-	began := w.Clock.now()
-	leader, err := w.locks.Election("leader").Leader(context.Background())
-	if w.succeeded(err) {
-		sighting := history.Sighting{Name: "leader", Began: began, Ended: w.Clock.now(), Value: leader.Value}
-		w.insist(w.ledger.Sighting(sighting, new(None)))
-	} else if errors.Is(err, redlock.ErrNoLeader) {
-		w.reportFree("Leader", began, "leader")
-	}
 }
 
 func inspect(w *worker) {
@@ -238,7 +222,7 @@ func (w *worker) reportFree(call string, began time.Duration, names ...string) {
 // runCron holds past its TTL, but within the guard: nodes that forget keep no more.
 func runCron(w *worker) {
 	const hold = 300 * ms
-	m := w.locks.Mutex("cron", redlock.WithTTL(2*hold/3), redlock.WithMinHold(hold))
+	m := w.mutex("cron", redlock.WithTTL(2*hold/3), redlock.WithMinHold(hold))
 	if h := w.take(on(history.Mutex, "cron"), hold, trying(m.TryLock)); h != nil {
 		h.update(w.work(2 * hold))
 		h.unlock()
@@ -259,7 +243,7 @@ func (w *worker) relay(record history.Lease, call lockCall) {
 }
 
 func startRelay(w *worker) {
-	w.relay(on(history.Mutex, "relay"), waiting(w.locks.Mutex("relay").Lock))
+	w.relay(on(history.Mutex, "relay"), waiting(w.mutex("relay").Lock))
 }
 
 // resumeRelay races the other clients for the newest handle, or replays an older one.
@@ -276,18 +260,46 @@ func resumeRelay(w *worker) {
 	record := on(history.Mutex, "relay")
 	record.Resumes = handle.Lease
 	w.relay(record, trying(func(ctx context.Context) (*redlock.Lease, error) {
-		return w.locks.Mutex("relay").Resume(ctx, handle.Text)
+		return w.mutex("relay").Resume(ctx, handle.Text)
 	}))
 }
 
-// revoke forces any name open, and is reported first: it excuses broken promises.
-func revoke(w *worker) {
+// forceUnlock forces any name open.
+func forceUnlock(w *worker) {
+	name := names[w.IntN(len(names))]
+	w.revoke(name, nil, func(ctx context.Context) error { return w.locks.ForceUnlock(ctx, name) })
+}
+
+// revokeHolder revokes one holder of any name. Often it first waits, so that the name may have another.
+func revokeHolder(w *worker) {
+	name, read := names[w.IntN(len(names))], w.Clock.now()
+	status, err := w.locks.Inspect(context.Background(), name)
+	if !w.succeeded(err) || len(status.Holders) == 0 {
+		return
+	}
+	holder := status.Holders[w.IntN(len(status.Holders))]
+	if w.oneIn(3) {
+		w.sleep(w.upTo(ttl / 2))
+	}
+	w.revoke(name, &history.Target{Holder: w.identify(holder), Read: read}, func(ctx context.Context) error {
+		return w.locks.Revoke(ctx, name, holder.ID)
+	})
+}
+
+func (w *worker) identify(holder redlock.Holder) history.Holder {
+	client, err := strconv.Atoi(holder.Label)
+	w.insist(err)
+	return history.Holder{Client: client, Fence: holder.Fence}
+}
+
+// revoke reports the call before it makes it, since the call excuses broken promises.
+func (w *worker) revoke(name string, target *history.Target, call func(context.Context) error) {
 	report := RevocationReport{ID: w.newID(), Process: w.Process}
-	report.Name, report.Began = names[w.IntN(len(names))], w.Clock.now()
+	report.Name, report.Target, report.Began = name, target, w.Clock.now()
 	w.insist(w.ledger.Revocation(report, new(None)))
 	ctx, cancel := context.WithTimeout(context.Background(), w.upTo(2*guard))
 	defer cancel()
-	report.Succeeded = w.succeeded(w.locks.ForceUnlock(ctx, report.Name))
+	report.Succeeded = w.succeeded(call(ctx))
 	report.Ended = w.Clock.now()
 	w.insist(w.ledger.Revocation(report, new(None)))
 }

@@ -21,6 +21,7 @@ type recorder interface {
 	Revocation(RevocationReport, *None) error
 	Sighting(history.Sighting, *None) error
 	Vacancy(history.Vacancy, *None) error
+	Term(TermReport, *None) error
 	Access(Access, *int) error
 	Offer(Handle, *None) error
 	Offers(None, *[]Handle) error
@@ -35,6 +36,7 @@ type Ledger struct {
 	revocations map[string]RevocationReport
 	sightings   []history.Sighting
 	vacancies   []history.Vacancy
+	watches     map[string]history.Watch
 	writes      []history.Write
 	registers   map[string]register
 	refused     int
@@ -57,6 +59,7 @@ func newLedger() *Ledger {
 		clock:       clock(time.Now().UnixNano()),
 		leases:      map[string]history.Lease{},
 		revocations: map[string]RevocationReport{},
+		watches:     map[string]history.Watch{},
 		died:        map[string]time.Duration{},
 		registers:   map[string]register{},
 	}
@@ -70,14 +73,14 @@ func (l *Ledger) Lease(lease history.Lease, _ *None) error {
 	return nil
 }
 
-// A RevocationReport is sent before a ForceUnlock, and again after it.
+// A RevocationReport is sent before a ForceUnlock or a Revoke, and again after it.
 type RevocationReport struct {
 	ID      string
 	Process string
 	history.Revocation
 }
 
-// Revocation records a ForceUnlock, in place of any earlier report of it.
+// Revocation records a ForceUnlock or a Revoke, in place of any earlier report of it.
 func (l *Ledger) Revocation(report RevocationReport, _ *None) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -98,6 +101,20 @@ func (l *Ledger) Vacancy(v history.Vacancy, _ *None) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.vacancies = append(l.vacancies, v)
+	return nil
+}
+
+// A TermReport is what the watch with that ID has just yielded.
+type TermReport struct {
+	ID, Name, Call string
+	history.Term
+}
+
+// Term adds a term to its watch.
+func (l *Ledger) Term(report TermReport, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.watches[report.ID] = history.Watch{Name: report.Name, Call: report.Call, Terms: append(l.watches[report.ID].Terms, report.Term)}
 	return nil
 }
 
@@ -194,6 +211,7 @@ func (l *Ledger) history() history.History {
 		Revocations: revocations,
 		Sightings:   slices.Clone(l.sightings),
 		Vacancies:   slices.Clone(l.vacancies),
+		Watches:     slices.Collect(maps.Values(l.watches)),
 		Writes:      slices.Clone(l.writes),
 		Healed:      l.healed,
 		Names:       names,

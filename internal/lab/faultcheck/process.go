@@ -104,3 +104,7 @@ func (r remoteLedger) Sighting(s history.Sighting, none *None) error {
 func (r remoteLedger) Vacancy(v history.Vacancy, none *None) error {
 	return r.Call("Ledger.Vacancy", v, none)
 }
+
+func (r remoteLedger) Term(report TermReport, none *None) error {
+	return r.Call("Ledger.Term", report, none)
+}

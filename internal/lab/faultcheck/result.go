@@ -151,6 +151,12 @@ func count(h history.History, faults []fault) Counts {
 	if len(h.Calm) > 0 {
 		c.Events["pairs judged for order"], c.Events["calms judged for progress"] = h.OrderedPairs(), len(h.LongCalms())
 	}
+	for _, call := range []string{"Observe", "Watch"} {
+		all, calm := h.WatchedMoves(call)
+		if c.Events["changes seen by "+call] = all; calm > 0 {
+			c.Events["changes judged for gaps"] += calm
+		}
+	}
 	for _, v := range h.Vacancies {
 		c.Events["free by "+v.Call]++
 	}
@@ -181,7 +187,11 @@ func count(h history.History, faults []fault) Counts {
 		note("expired", l.GivenUp > l.Promised)
 	}
 	for _, r := range h.Revocations {
-		note("forced unlocks", r.Succeeded)
+		note("forced unlocks", r.Succeeded && r.Target == nil)
+		note("holders revoked", r.Succeeded && r.Target != nil)
+	}
+	for _, s := range h.Sightings {
+		note("proclaimed values sighted", s.Version > 0)
 	}
 	for _, f := range faults {
 		if f.refused == "" {

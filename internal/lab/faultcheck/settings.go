@@ -53,11 +53,11 @@ var (
 		},
 	}
 
-	// Reads and ForceUnlock go by the caller's own list.
+	// Reads, watchers and revocations go by the caller's own list.
 	conflictingLists = &faultKind{
 		name: "conflicting lists", weight: 1, target: onAllLinks, reach: someNodes, longest: 2 * guard,
 		inflict: useConflictingLists, is: changesSettings, alone: true,
-		excuses: []history.Invariant{history.TrueReads, history.OneLeader, history.Revoked},
+		excuses: []history.Invariant{history.TrueReads, history.OneLeader, history.NewValue, history.WatchOrder, history.Revoked},
 	}
 
 	shorterGuard = &faultKind{

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"time"
 
@@ -75,6 +76,13 @@ func (w *worker) fork() *worker {
 	other := &worker{life: w.life, host: w.host, name: w.newID(), locks: w.locks, ledger: w.ledger}
 	other.Rand = rand.New(rand.NewPCG(w.Uint64(), w.Uint64()))
 	return other
+}
+
+// label goes on every lock, and tells a reader which client a holder is.
+func (w *worker) label() redlock.Option { return redlock.WithLabel(strconv.Itoa(w.Client)) }
+
+func (w *worker) mutex(name string, opts ...redlock.Option) *redlock.Mutex {
+	return w.locks.Mutex(name, append(opts, w.label())...)
 }
 
 func (w *worker) sleep(d time.Duration) {
@@ -196,13 +204,29 @@ func (h *holding) downgrade() {
 	h.look()
 	h.record.Downgraded = h.Clock.now()
 	h.report()
-	wait := guard
-	if h.oneIn(4) {
-		wait = h.upTo(time.Millisecond)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), wait)
+	ctx, cancel := h.sometimesBrief()
 	defer cancel()
 	h.succeeded(h.lease.Downgrade(ctx))
+}
+
+// proclaim sets the next version of a leader's value. Some calls are cut short, as in downgrade.
+func (h *holding) proclaim() {
+	ctx, cancel := h.sometimesBrief()
+	defer cancel()
+	var returned time.Duration
+	if h.succeeded(h.lease.Proclaim(ctx, leaderValue{h.Client, len(h.record.Proclaimed) + 1, h.record.ID}.String())) {
+		returned = h.Clock.now()
+	}
+	h.record.Proclaimed = append(h.record.Proclaimed, returned)
+	h.report()
+}
+
+func (w *worker) sometimesBrief() (context.Context, context.CancelFunc) {
+	wait := guard
+	if w.oneIn(4) {
+		wait = w.upTo(time.Millisecond)
+	}
+	return context.WithTimeout(context.Background(), wait)
 }
 
 // giveUp reports the end of the lease before it comes about.

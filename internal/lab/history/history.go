@@ -12,12 +12,13 @@ import (
 	"time"
 )
 
-// A History is all that is known of one run. Order matters only in Writes.
+// A History is all that is known of one run. Order matters only in Writes, and within a Watch.
 type History struct {
 	Leases      []Lease
 	Revocations []Revocation
 	Sightings   []Sighting
 	Vacancies   []Vacancy
+	Watches     []Watch
 	Writes      []Write // In the order in which the store accepted them.
 
 	// After Healed, each of Names and each of the clients 0 to Clients-1 is owed a lease.
@@ -63,7 +64,7 @@ const (
 // A Lease is what a client knew of one acquisition when it last reported. Each
 // time is read on the side of its event that claims less.
 type Lease struct {
-	ID      string // Unique; also a Leader's campaign value.
+	ID      string // Unique; also part of each value of a Leader.
 	Client  int
 	Kind    Kind
 	Names   []string
@@ -82,6 +83,10 @@ type Lease struct {
 	HeldUntil  time.Duration // The earliest that its minimum hold can end.
 	Detached   bool          // It was given up by Detach.
 	Resumes    string        // The ID of the detached lease that it took up.
+
+	// Proclaimed has an entry for each Proclaim of a Leader: the time after it returned
+	// nil. The first call sets version 1 of the leader's value, and the campaign's is 0.
+	Proclaimed []time.Duration
 }
 
 func (l *Lease) String() string {
@@ -103,19 +108,57 @@ func (l *Lease) String() string {
 	return text
 }
 
-// A Revocation is one call of ForceUnlock.
+// A Revocation is one call of ForceUnlock or Revoke.
 type Revocation struct {
 	Name      string
 	Began     time.Duration // Before the call.
 	Ended     time.Duration // After it returned, or after its client died.
 	Succeeded bool
+	Target    *Target // Nil for ForceUnlock.
 }
+
+// Call is the name of the method.
+func (r Revocation) Call() string {
+	if r.Target == nil {
+		return "ForceUnlock"
+	}
+	return "Revoke"
+}
+
+// A Target is the holder that a Revoke names.
+type Target struct {
+	Holder
+	Read time.Duration // Before the read that showed it.
+}
+
+// A Holder is how a read shows a lease. It may also be an attempt that never became one.
+type Holder struct {
+	Client int
+	Fence  uint64
+}
+
+func (l *Lease) holder() Holder { return Holder{l.Client, l.Fence} }
 
 // A Sighting is a call of Election.Leader that named a leader.
 type Sighting struct {
 	Name         string
 	Began, Ended time.Duration
-	Value        string
+	Lease        string // The ID in its value.
+	Version      int    // Of its value.
+}
+
+// A Watch is one call of Client.Watch or Election.Observe.
+type Watch struct {
+	Name  string
+	Call  string // Such as "Observe".
+	Terms []Term // In the order in which it yielded them.
+}
+
+// A Term is an exclusive holder that a Watch yielded.
+type Term struct {
+	Holder
+	Version int           // Of a leader's value.
+	At      time.Duration // After it was yielded.
 }
 
 // A Vacancy is a read that called a lock free.
@@ -146,8 +189,11 @@ const (
 	MinHold    Invariant = "a minimum hold keeps the lock"
 	Parked     Invariant = "a detached lock stays taken"
 	OneResume  Invariant = "a handle works once"
-	Revoked    Invariant = "a revoked lease is over when ForceUnlock returns"
+	Revoked    Invariant = "a revoked lease is over when ForceUnlock or Revoke returns"
 	OneLeader  Invariant = "Leader names no rival of a valid leader"
+	NewValue   Invariant = "Leader gives the value that was proclaimed"
+	WatchOrder Invariant = "a watcher never goes back to an earlier term or value"
+	WatchGaps  Invariant = "a watcher misses no term or value"
 	TrueReads  Invariant = "no read calls a held lock free"
 	Order      Invariant = "waiters are served in order of arrival"
 	Progress   Invariant = "locks are granted again after healing"

@@ -1,5 +1,6 @@
 // The judge, and the invariants that compare single events. spans.go has those
-// that compare intervals, and service.go those on who is served and when.
+// that compare intervals, service.go those on who is served and when, and
+// watches.go those on what watchers see.
 
 package history
 
@@ -24,6 +25,7 @@ func Judge(h History) []Violation {
 	}
 	j.checkRevocations()
 	j.checkReads()
+	j.checkWatches()
 	j.checkWrites()
 	j.checkOrder()
 	j.checkProgress()
@@ -37,20 +39,30 @@ type judge struct {
 	byName      map[string][]*Lease             // The same.
 	validity    map[string]timeline[*Lease]     // By name, from Granted to Seen.
 	revocations map[string]timeline[Revocation] // By name.
+	threats     map[stake]timeline[Revocation]  // The revocations that can hit a client's leases.
 	resumer     map[string]*Lease               // By the ID of a detached lease, the first to take it up.
 	found       []Violation
+}
+
+// A stake is one client's leases of one name.
+type stake struct {
+	name   string
+	client int
 }
 
 func newJudge(h History) *judge {
 	j := &judge{
 		History: h, byName: map[string][]*Lease{}, resumer: map[string]*Lease{},
 		validity: map[string]timeline[*Lease]{}, revocations: map[string]timeline[Revocation]{},
+		threats: map[stake]timeline[Revocation]{},
 	}
 	for i := range h.Leases {
 		j.leases = append(j.leases, &h.Leases[i])
 	}
 	slices.SortStableFunc(j.leases, func(a, b *Lease) int { return cmp.Compare(a.Granted, b.Granted) })
+	clients := map[int]bool{}
 	for _, l := range j.leases {
+		clients[l.Client] = true
 		for _, name := range l.Names {
 			j.byName[name] = append(j.byName[name], l)
 			j.validity[name] = j.validity[name].with(l, Period{l.Granted, l.Seen})
@@ -58,6 +70,11 @@ func newJudge(h History) *judge {
 	}
 	for _, r := range slices.SortedFunc(slices.Values(h.Revocations), func(a, b Revocation) int { return cmp.Compare(a.Began, b.Began) }) {
 		j.revocations[r.Name] = j.revocations[r.Name].with(r, Period{r.Began, r.Ended})
+		for client := range clients {
+			if s := (stake{r.Name, client}); r.Target == nil || r.Target.Client == client {
+				j.threats[s] = j.threats[s].with(r, Period{r.Began, r.Ended})
+			}
+		}
 	}
 	return j
 }
@@ -96,7 +113,8 @@ func conflict(a, b *Lease) bool {
 
 // checkFences compares each lease with those that certainly came before it. A
 // lease that was never seen valid may have been won long before its client got
-// to look, so only those granted before it was asked for count.
+// to look, so only those granted before it was asked for count. A permit must
+// be above all of those, also the ones that it could hold the name with.
 func (j *judge) checkFences(name string) {
 	leases := j.byName[name]
 	// highest[i] holds the highest fence of each mode among leases[:i].
@@ -110,37 +128,32 @@ func (j *judge) checkFences(name string) {
 		}
 		highest[i+1] = tops
 	}
+	grantedBefore := func(t time.Duration) int {
+		return sort.Search(len(leases), func(i int) bool { return leases[i].Granted >= t })
+	}
 	for _, l := range leases {
 		after := l.Asked
 		if l.Seen != 0 {
 			after = l.Granted
 		}
-		earlier := sort.Search(len(leases), func(i int) bool { return leases[i].Granted >= after })
 		notBelow := func(other *Lease) bool { return other.Fence >= l.Fence }
 		report := func(other *Lease) {
 			j.report(FenceOrder, l.Granted, fmt.Sprintf("on %s, %d came after %d", name, l.Fence, other.Fence), other, l)
 		}
-		for _, top := range highest[earlier] {
+		for _, top := range highest[grantedBefore(after)] {
 			if conflict(top, l) && notBelow(top) {
 				report(top)
 			}
 		}
-		for i := earlier; l.Kind == Permit && slices.ContainsFunc(highest[i], notBelow); i-- {
-			if other := leases[i-1]; notBelow(other) && !conflict(other, l) && j.hadOnePermit(name, other, l) {
-				report(other)
+		if l.Kind != Permit {
+			continue
+		}
+		for _, top := range highest[grantedBefore(l.Asked)] {
+			if !conflict(top, l) && notBelow(top) {
+				report(top)
 			}
 		}
 	}
-}
-
-// hadOnePermit reports that b must have had a permit that a had before it. A client does not
-// know which permits it has, but those who held from before a until after b leave only so many.
-func (j *judge) hadOnePermit(name string, a, b *Lease) bool {
-	taken := a.Weight + b.Weight
-	for _, bystander := range j.validity[name].around(Period{a.Granted, b.Granted}) {
-		taken += bystander.Weight
-	}
-	return a.Seen != 0 && b.Seen != 0 && a.Seen < b.Granted && taken > max(a.Permits, b.Permits)
 }
 
 func (j *judge) checkResume(l *Lease) {
@@ -157,7 +170,10 @@ func (j *judge) checkRevocations() {
 			continue
 		}
 		for _, l := range j.validity[r.Name].around(Period{r.Began, r.Ended}) {
-			j.report(Revoked, r.Ended, fmt.Sprintf("it outlived a ForceUnlock of %s begun at %s", r.Name, stamp(r.Began)), l)
+			// A read that began before the grant may have shown an earlier attempt of the same call.
+			if r.Target == nil || r.Target.Holder == l.holder() && l.Granted < r.Target.Read {
+				j.report(Revoked, r.Ended, fmt.Sprintf("it outlived a %s of %s begun at %s", r.Call(), r.Name, stamp(r.Began)), l)
+			}
 		}
 	}
 }
@@ -171,11 +187,24 @@ func (j *judge) checkReads() {
 	}
 	for _, s := range j.Sightings {
 		for _, l := range j.validity[s.Name].around(Period{s.Began, s.Ended}) {
-			if l.ID != s.Value {
-				j.report(OneLeader, s.Ended, fmt.Sprintf("a call begun at %s named %s", stamp(s.Began), s.Value), l)
+			if l.ID != s.Lease {
+				j.report(OneLeader, s.Ended, fmt.Sprintf("a call begun at %s named %s", stamp(s.Began), s.Lease), l)
+			} else if version := l.versionBefore(s.Began); s.Version < version {
+				j.report(NewValue, s.Ended, fmt.Sprintf("a call begun at %s gave version %d, after Proclaim had returned for version %d",
+					stamp(s.Began), s.Version, version), l)
 			}
 		}
 	}
+}
+
+// versionBefore is that of the last Proclaim that had returned nil before t.
+func (l *Lease) versionBefore(t time.Duration) (version int) {
+	for i, returned := range l.Proclaimed {
+		if returned != 0 && returned < t {
+			version = i + 1
+		}
+	}
+	return version
 }
 
 func (j *judge) checkWrites() {

@@ -31,7 +31,7 @@ func (j *judge) checkOrder() {
 
 // orderedPairs yields each waiter with each rival that asked while it was in line.
 // A MultiMutex is not in line for all of its names, a Resume has the lock already,
-// and a ForceUnlock can take a grant back from a waiter.
+// and a revocation can take a grant back from a waiter.
 func (j *judge) orderedPairs() iter.Seq2[*Lease, *Lease] {
 	return func(yield func(waiter, later *Lease) bool) {
 		for _, name := range slices.Sorted(maps.Keys(j.byName)) {

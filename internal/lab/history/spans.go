@@ -2,7 +2,7 @@
 //
 // A lease counts as valid for as long as it was promised, and not merely for as
 // long as it was watched: a holder that is paused, killed or busy acts on the
-// last Until that it read. Only the holder itself or a ForceUnlock cuts that short.
+// last Until that it read. Only the holder itself or a revocation cuts that short.
 
 package history
 
@@ -43,11 +43,11 @@ func (j *judge) spans(l *Lease) []span {
 	return slices.DeleteFunc(spans, func(s span) bool { return s.end <= s.start })
 }
 
-// honouredUntil cuts a promise made to l at the start of the first ForceUnlock
+// honouredUntil cuts a promise made to l at the start of the first revocation
 // that can have hit it. One that failed may still take effect.
 func (j *judge) honouredUntil(l *Lease, end time.Duration) time.Duration {
 	for _, name := range l.Names {
-		if r, found := j.revocations[name].firstToReach(l.Asked); found {
+		if r, found := j.threats[stake{name, l.Client}].firstToReach(l.Asked); found {
 			end = min(end, r.Began)
 		}
 	}
