@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,6 +75,10 @@ func TestEachWorkloadGivesItsFigure(t *testing.T) {
 		"handoff": roundTrips, "idle-waiters": commands, "leases-few": leaseBytes, "list": p50, "run": overhead,
 		"polling": kept, "leases-restart": lost, "awaited-100": inOrder, "zipf": peakHeap, "permits-10-12": ofAllowed, "readers-writer": longest,
 		"goroutines-1-far": linkTime, "mixed-ttls": p50, "watched-1": holdersSeen,
+		"holders-long-ttl-100": commandsEach,
+	}
+	if cluster.CheckClocks() == nil {
+		want["rounds"] = oneRound
 	}
 	args := []string{"--only", "redlock", "--soak", "300ms", "--leases", "500", "--lease-ttl", "3s", "--keys", "1000"}
 	for name := range want {
@@ -138,6 +143,33 @@ func TestOwnNodesKeepTheirKeysAndTheirSecrets(t *testing.T) {
 		t.Errorf("the user's key is now %q: %v", value, err)
 	}
 }
+
+func TestTapCountsTheWritesThatNameTheLock(t *testing.T) {
+	p := &tap{writes: map[string]map[net.Conn]int{}}
+	near, far := tappedConn{new(sink), p}, tappedConn{new(sink), p}
+	call := func(toNear ...string) error {
+		return p.count("job", func() (err error) {
+			for i, text := range toNear {
+				_, err = io.WriteString(near, text)
+				if i == 0 {
+					_, err = io.WriteString(far, text)
+				}
+			}
+			return err
+		})
+	}
+	must(t, errors.Join(call("take job", "check in"), call("take job", "confirm job")))
+	if p.calls != 2 || p.single != 1 {
+		t.Errorf("%v of %v calls took one round, want 1 of 2", p.single, p.calls)
+	}
+	if call("check in") == nil {
+		t.Error("a call that never named its lock was counted")
+	}
+}
+
+type sink struct{ net.Conn }
+
+func (*sink) Write(data []byte) (int, error) { return len(data), nil }
 
 type fakeLease uint64
 

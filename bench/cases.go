@@ -30,8 +30,9 @@ const linkRTT = 20 * time.Millisecond
 
 // catalog ends with the cases of most goroutines, whose records the runtime never frees.
 func catalog(s *settings) []benchCase {
-	return slices.Concat(scaleCases(), settingCases(s), kindCases(), contendedCases(), farCases(), groupCases(s),
-		featureCases(), watchCases(), holdingCases(s), sharingCases(), overloadCases(s), crowdCases(), openLoopCases())
+	return slices.Concat(scaleCases(), earlierCases(s), settingCases(s), kindCases(), contendedCases(), farCases(), roundCases(),
+		groupCases(s), featureCases(), watchCases(), holdingCases(s), sharingCases(), overloadCases(s), holderCases(), crowdCases(),
+		openLoopCases())
 }
 
 // field is everybody that takes part in an uncontended case.
@@ -107,6 +108,9 @@ func kindCases() []benchCase {
 	}, {
 		name: "kinds-shared", title: "Readers and permits on one name, 256 goroutines, beside mutexes on distinct names",
 		entrants: []entrant{ours, onOneName(reader), onOneName(permit(10_000))}, work: busy.cycles,
+	}, {
+		name: "kinds-shared-1node", title: "Permits on one name, 256 goroutines on 1 node, beside mutexes on distinct names",
+		nodes: layout{count: 1}, entrants: []entrant{ours, onOneName(permit(10_000))}, work: busy.cycles,
 	}, {
 		name: "multi-100", title: "100 goroutines with a mutex each, and one with a MultiMutex of 100; a cycle is one name",
 		entrants: []entrant{ours, multi(100)}, work: load{goroutines: 100}.cycles,

@@ -26,6 +26,8 @@ type entrant struct {
 	width int
 	// adjust, if set, changes the case's layout for this entrant's turns.
 	adjust func(*layout)
+	// earlierCase, if set, is the case that an earlier commit runs as this entrant's turn.
+	earlierCase string
 }
 
 // A locker is one client of all the nodes.

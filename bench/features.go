@@ -24,6 +24,13 @@ func featureCases() []benchCase {
 		name: "weights-shared", title: "Several of 10,000 permits in each call, 16 goroutines on one name; at 1,000 some must wait",
 		entrants: []entrant{onOneName(weighted(1)), onOneName(weighted(10)), onOneName(weighted(1000))}, work: few.cycles,
 	}, {
+		name: "weights-1node", title: "Several of 10,000 permits in each call, 8 goroutines on one name and 1 node; nobody waits",
+		nodes: layout{count: 1}, work: load{goroutines: 8}.cycles,
+		entrants: []entrant{onOneName(weighted(1)), onOneName(weighted(10)), onOneName(weighted(1000))},
+	}, {
+		name: "weights-1node-beside", title: "One of 10,000 permits in each call, 256 goroutines on one name and 1 node, while others hold permits",
+		nodes: layout{count: 1}, entrants: []entrant{beside(1), beside(10), beside(1000)}, work: busy.cycles,
+	}, {
 		name: "first-lock", title: "From New to the first Lock returning, on a Cluster of 3 shards",
 		nodes: steady(usualShards, 0), work: firstLock, ranks: p50, once: true,
 		entrants: []entrant{ours, partitioned(64), partitioned(1024)},
@@ -43,6 +50,25 @@ func weighted(weight int) entrant {
 	return ourEntrant("weight "+grouped(float64(weight)), redlock.Config{}, func(ctx context.Context, c *redlock.Client, name string) (*redlock.Lease, error) {
 		return c.Semaphore(name, 10_000, option).Lock(ctx)
 	})
+}
+
+// beside takes permits of a semaphore that has so many lasting holders.
+func beside(holders int) entrant {
+	e := onOneName(permit(10_000))
+	return entrant{name: ourLibrary + " beside " + count(holders, "holder"), open: func(ctx context.Context, r *rig) (locker, error) {
+		l, err := e.open(ctx, r)
+		if err != nil {
+			return l, err
+		}
+		err = inParallel(holders, func(int) error {
+			_, err := l.Lock(ctx, "")
+			return err
+		})
+		if err != nil {
+			l.Close()
+		}
+		return l, err
+	}}
 }
 
 // firstLock makes new clients one after another, as a short-lived program does.

@@ -28,6 +28,8 @@ var columns = []struct {
 	{rate, "Cycles/s"}, {healthyRate, "Before"}, {kept, "% kept"}, {timeoutUsed, "Timeout ms"},
 	{inUse, "Permits in use"}, {ofAllowed, "% of what the hold and a round trip allow"},
 	{p50, "p50 ms"}, {p99, "p99 ms"}, {longest, "Max ms"}, {overhead, "Beyond the child, ms"},
+	{oneRound, "% in one round"}, {worstOneRound, "Worst client's %"},
+	{untilHeld, "Until held, ms"}, {longestScript, "Longest script ms"}, {commandsEach, "Commands a grant a node"},
 	{roundTrips, "Round trips"}, {unevenness, "% off even"},
 	{allocs, "Allocs"}, {clientCPU, "Client µs"}, {serverCPU, "Server µs"},
 	{meanShardCPU, "Mean shard µs"}, {worstShardCPU, "Worst shard µs"}, {linkTime, "PING ms"},

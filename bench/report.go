@@ -63,6 +63,11 @@ const (
 	evictions        metric = "evictions_per_s"
 	holdersSeen      metric = "holders_seen_percent"
 	nodeShare        metric = "node_core_percent"
+	oneRound         metric = "one_round_percent"
+	worstOneRound    metric = "worst_client_one_round_percent"
+	longestScript    metric = "longest_script_ms"
+	untilHeld        metric = "until_held_ms"
+	commandsEach     metric = "commands_per_grant_per_node"
 )
 
 // better reports whether a is a better figure than b.

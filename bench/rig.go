@@ -31,6 +31,7 @@ type layout struct {
 	group      *cluster.GroupOptions // If set, the one node is such a group.
 	partitions int
 	tls        bool
+	old        bool            // They seem to have run for a day, and get no Bootstrap. It needs Linux and gcc.
 	args       []string        // For each server's command line.
 	rtts       []time.Duration // Added to each node's link by a proxy in this process.
 	keys       int             // Other keys on each node.
@@ -39,7 +40,7 @@ type layout struct {
 
 // plain reports whether any nodes will do.
 func (l layout) plain() bool {
-	return l.count+len(l.rtts)+l.keys+l.hung+l.dead == 0 && !l.tls && l.args == nil && l.group == nil
+	return l.count+len(l.rtts)+l.keys+l.hung+l.dead == 0 && !l.tls && !l.old && l.args == nil && l.group == nil
 }
 
 // clustered reports whether the one node is a Redis Cluster.
@@ -85,6 +86,9 @@ func openRig(ctx context.Context, s *settings, l layout, members *cluster.Group)
 
 func (r *rig) start(ctx context.Context) (err error) {
 	options := cluster.Options{Real: true, NoProxy: r.rtts == nil, Args: r.args}
+	if r.old {
+		options.OwnClocks, options.Uptime = true, 24*time.Hour
+	}
 	if r.cluster, err = cluster.Start(cmp.Or(r.count, defaultNodes), options); err != nil {
 		return err
 	}
@@ -102,6 +106,9 @@ func (r *rig) start(ctx context.Context) (err error) {
 }
 
 func (r *rig) bootstrap(ctx context.Context) error {
+	if r.old {
+		return nil
+	}
 	client, err := redlock.New(r.config(redlock.Config{NodeTimeout: patience}))
 	if err != nil {
 		return err

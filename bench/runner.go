@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -28,11 +29,14 @@ type runner struct {
 	progress io.Writer
 	profiles profiles
 	server   string // The name and version of the servers.
+
+	earlierDir string // Where the earlier commit is built, once a case has needed it.
 }
 
 // run measures the cases. If ctx ends, the report has those that were finished.
 func (r *runner) run(ctx context.Context, cases []benchCase) *report {
 	report := newReport(r.settings)
+	defer func() { os.RemoveAll(r.earlierDir) }()
 	for i, c := range cases {
 		result := caseResult{Name: c.name, Title: c.title, Ranks: cmp.Or(c.ranks, rate)}
 		start := time.Now()
@@ -87,6 +91,9 @@ func (r *runner) runCase(ctx context.Context, c benchCase, result *caseResult) (
 }
 
 func (r *runner) runTurn(ctx context.Context, c benchCase, members *cluster.Group, e entrant, result *entrantResult) error {
+	if e.earlierCase != "" {
+		return r.earlierTurn(ctx, e.earlierCase, result)
+	}
 	before := runtime.NumGoroutine()
 	if e.adjust != nil {
 		e.adjust(&c.nodes)

@@ -29,6 +29,7 @@ type settings struct {
 	soak     time.Duration
 	keys     int
 	guard    time.Duration
+	earlier  string
 
 	nodes  []string // The user's own, or none.
 	prefix string
@@ -69,6 +70,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	f.DurationVar(&s.soak, "soak", 30*time.Second, "how long nodes hang in hung-soak")
 	f.IntVar(&s.keys, "keys", 1_000_000, "other keys on each node in list")
 	f.DurationVar(&s.guard, "guard", 30*time.Second, "the RestartGuard in failover-* and reshard")
+	f.StringVar(&s.earlier, "earlier", "301193b", "the `commit` that earlier-* compares with")
 	f.StringArrayVar(&s.nodes, "nodes", nil, "load these `addresses` instead, skipping cases that set up or break servers")
 	f.StringVar(&s.prefix, "prefix", "bench:", "put before every key; PREFIX_redlock:* stays on your nodes afterwards")
 	f.StringVar(&s.json, "json", "", "save every turn's figures in this `file`")
@@ -123,7 +125,7 @@ func (s *settings) noteFlag(f *pflag.Flag) {
 		s.command += " --quick"
 	case isList:
 		s.command += fmt.Sprintf(" --%s '%s'", f.Name, strings.Join(list.GetSlice(), ","))
-	case quickFlags[f.Name] != "":
+	case quickFlags[f.Name] != "", f.Name == "earlier":
 		s.command += fmt.Sprintf(" --%s %s", f.Name, f.Value)
 	}
 }

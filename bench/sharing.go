@@ -24,33 +24,45 @@ const (
 type pool struct {
 	permits, callers int
 	hold, rtt        time.Duration
+	oneClient        bool
 }
 
 func sharingCases() (cases []benchCase) {
 	for _, permits := range []int{10, 100, 1000} {
 		for _, callers := range []int{permits * 8 / 10, permits * 12 / 10, permits * 4} {
 			hold := max(time.Duration(permits)*holdPerPermit, leastHold)
-			cases = append(cases, pool{permits, callers, hold, 0}.benchCase(), pool{permits, callers, hold, 10 * time.Millisecond}.benchCase())
+			cases = append(cases, pool{permits, callers, hold, 0, false}.benchCase(), pool{permits, callers, hold, 10 * time.Millisecond, false}.benchCase())
 		}
 	}
-	return oursAlone(append(cases, pool{100, 120, leastHold, 4 * time.Millisecond}.benchCase(), benchCase{
+	for _, oneClient := range []bool{false, true} {
+		cases = append(cases, pool{100, 120, leastHold, 4 * time.Millisecond, oneClient}.benchCase())
+	}
+	return oursAlone(append(cases, benchCase{
 		name:  "readers-writer",
 		title: "256 goroutines read-lock one name, and a writer in another client takes it now and then; times are the writer's waits",
 		work:  writeAmongReaders,
 	}))
 }
 
-func (p pool) clients() int { return min(p.callers, poolClients) }
+func (p pool) clients() int {
+	if p.oneClient {
+		return 1
+	}
+	return min(p.callers, poolClients)
+}
 
 func (p pool) benchCase() benchCase {
 	c := benchCase{
 		name: fmt.Sprintf("permits-%d-%d", p.permits, p.callers), work: p.fill,
-		title: fmt.Sprintf("%s, %s on %d clients, %v holds", count(p.permits, "permit"), count(p.callers, "caller"), p.clients(), p.hold),
+		title: fmt.Sprintf("%s, %s on %s, %v holds", count(p.permits, "permit"), count(p.callers, "caller"), count(p.clients(), "client"), p.hold),
 	}
 	if p.rtt > 0 {
 		c.name += fmt.Sprint("-", p.rtt)
 		c.title += fmt.Sprintf(", %v round trips", p.rtt)
 		c.nodes = apart(p.rtt)
+	}
+	if p.oneClient {
+		c.name += "-1client"
 	}
 	return c
 }
