@@ -36,6 +36,29 @@ func masters(t *testing.T, client *redlock.Client) (addrs []string) {
 	return addrs
 }
 
+// wantRivalOnlyAfter is for a lease on "job", whose master may be under the restart guard.
+func wantRivalOnlyAfter(t *testing.T, cluster *redlocktest.Cluster, lease *redlock.Lease) {
+	t.Helper()
+	_, err := connect(t, cluster, 0).Mutex("job").TryLock(t.Context())
+	guarded := errors.Is(err, redlock.ErrNoQuorum) && strings.Contains(err.Error(), "restart guard")
+	if !guarded && !errors.Is(err, redlock.ErrHeld) || lease.Err() != nil {
+		t.Fatalf("a rival got %v, and the lease has %v", err, lease.Err())
+	}
+	if err := lease.Unlock(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	config := cluster.Config()
+	config.NoRestartGuard, config.NodeTimeout, config.Logger = true, patience, slog.New(slog.DiscardHandler)
+	rival, err := redlock.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer rival.Close()
+	if _, err := rival.Mutex("job", redlock.WithWait(patience)).Lock(t.Context()); err != nil {
+		t.Errorf("after the lease, a rival got %v", err)
+	}
+}
+
 func TestGroupsVoteAtOnceAndLeasesOutliveTheirFaults(t *testing.T) {
 	t.Parallel()
 	sentinel, shards := redlocktest.WithSentinel(), redlocktest.WithRedisCluster(3)
@@ -65,9 +88,7 @@ func TestGroupsVoteAtOnceAndLeasesOutliveTheirFaults(t *testing.T) {
 			if after := masters(t, client); len(after) != test.partitions || slices.Contains(before, after[0]) {
 				t.Errorf("the masters were %v, and are %v", before, after)
 			}
-			if _, err := connect(t, cluster, 0).Mutex("job").TryLock(t.Context()); err == nil || lease.Err() != nil {
-				t.Errorf("a rival got %v, and the lease has %v", err, lease.Err())
-			}
+			wantRivalOnlyAfter(t, cluster, lease)
 		})
 	}
 }

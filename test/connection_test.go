@@ -150,7 +150,7 @@ func TestWrongLoginFailsAtOnceAndKeepsThePasswordSecret(t *testing.T) {
 		var log Log
 		client := r.Client(redlock.Config{Nodes: []string{login + r.Node(0).Addr()}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		WantRefusedForGood(t, client, r.Node(0).Addr(), cause, "password")
-		err := Denial(t, client.Mutex("job").Lock)
+		err := Denial(t, client.Mutex("job").Lock, redlock.ErrNoQuorum)
 		health := AwaitVotes(t, client, 0)
 		Must(t, client.Close())
 		if shown := fmt.Sprintf("%v %+v %s", err, health, &log); strings.Contains(shown, "hunter2") {

@@ -108,8 +108,6 @@ func TestNoFenceReachesTwoToThe53(t *testing.T) {
 	for _, node := range s.All() {
 		setMark(s, node, 1<<53-1)
 	}
-	if lease, err := client.Mutex("job").TryLock(Bounded(t)); err == nil {
-		t.Fatalf("got fence %d", lease.Fence())
-	}
+	WantDenied(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum)
 	s.AwaitClean()
 }

@@ -255,9 +255,7 @@ func TestRivalLeftOnTheOldMasterIsNotGranted(t *testing.T) {
 	Must(t, s.Node(0).PromoteBesideOld())
 
 	lease := Lock(t, s.Client(shortLived).Mutex("job"))
-	if _, err := rival.Mutex("job").TryLock(Bounded(t)); err == nil {
-		t.Fatal("each master granted the lock")
-	}
+	AwaitKeptOut(t, lease, rival.Mutex("job").TryLock)
 	Unlock(t, lease)
 	WantRising(t, lease, Lock(t, rival.Mutex("job")))
 }

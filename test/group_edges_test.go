@@ -136,8 +136,11 @@ func TestGroupThatSeemsToHaveTwoMastersHasOne(t *testing.T) {
 		"the replica of a lone shard takes over": func(t *testing.T) {
 			g, group := startGroup(t, cluster.GroupOptions{Shards: 1, Replicas: 1}, brisk)
 			old, successor := replace(t, group)
-			Lock(t, g.Client(lagging(brisk, old.Addr(), 20*time.Millisecond)).Mutex("job"))
-			WantHeld(t, g.Client(lagging(brisk, successor.Addr(), 20*time.Millisecond)).Mutex("job"))
+			lease := Lock(t, g.Client(lagging(brisk, old.Addr(), 20*time.Millisecond)).Mutex("job"))
+			rival := g.Client(lagging(brisk, successor.Addr(), 20*time.Millisecond)).Mutex("job")
+			WantKeptOut(t, lease, rival.TryLock, redlock.ErrHeld)
+			Unlock(t, lease)
+			WantRising(t, lease, Lock(t, rival))
 		},
 		"a client has no guard": func(t *testing.T) {
 			config := brisk

@@ -118,10 +118,9 @@ func TestClientsLeaveAMasterThatIsCutOffFromItsGroup(t *testing.T) {
 		_, err := group.AwaitFailover(old)
 		Must(t, err)
 		lease := Lock(t, g.Client(brisk).Mutex("job"))
-		Eventually(t, "the early client has found the new master", func() bool {
-			return errors.Is(Denial(t, early.Mutex("job").TryLock), redlock.ErrHeld)
-		})
+		AwaitKeptOut(t, lease, early.Mutex("job").TryLock)
 		Unlock(t, lease)
+		WantRising(t, lease, Lock(t, early.Mutex("job")))
 	})
 }
 

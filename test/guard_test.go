@@ -58,16 +58,19 @@ func TestNodeThatForgotGrantsNoRival(t *testing.T) {
 			} else if node := AwaitFinding(t, rival, 0, way.cause); node.GuardLeft < Endless-time.Minute {
 				t.Fatalf("the guard has only %v left", node.GuardLeft)
 			}
-			for name, kind := range lockKinds {
-				if _, err := kind.own(rival, "job").try(Bounded(t)); err == nil {
-					t.Fatalf("a %s was granted beside the holder", name)
-				}
+			for _, kind := range lockKinds {
+				WantKeptOut(t, lease, kind.own(rival, "job").try, redlock.ErrHeld)
 			}
 		}
 		if way.cause != "" { // Nothing but the guard is in the way.
 			Obtain(t, r.Client(redlock.Config{NoRestartGuard: true}).Mutex("job").Lock)
+			Must(t, lease.Err())
+			return
 		}
-		Must(t, lease.Err())
+		links.Heal()
+		links.ResetConnections()
+		_ = lease.Unlock(Bounded(t)) // It may find that its key is gone.
+		WantRising(t, lease, Lock(t, connected.Mutex("job")))
 	})
 }
 

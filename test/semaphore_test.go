@@ -59,11 +59,12 @@ func TestThreePartitionedClientsCannotShareTwoPermits(t *testing.T) {
 	}
 	for round := range 8 { // The first slot asked for is random.
 		name := fmt.Sprint("pool ", round)
-		Obtain(t, clients[0].Semaphore(name, 2).Lock)
-		Obtain(t, clients[1].Semaphore(name, 2).Lock)
-		if _, err := clients[2].Semaphore(name, 2).TryLock(Bounded(t)); err == nil {
-			t.Fatal("three hold two permits")
-		}
+		first := Obtain(t, clients[0].Semaphore(name, 2).Lock)
+		second := Obtain(t, clients[1].Semaphore(name, 2).Lock)
+		AwaitKeptOut(t, first, clients[2].Semaphore(name, 2).TryLock)
+		Must(t, second.Err())
+		_, _ = first.Unlock(t.Context()), second.Unlock(t.Context()) // A busy machine can exceed this NodeTimeout.
+		Obtain(t, clients[2].Semaphore(name, 2).Lock)
 	}
 }
 

@@ -31,9 +31,7 @@ func TestRivalWithAnotherListIsRefusedAndToldBothLists(t *testing.T) {
 
 		rival := s.Connect(redlock.Config{Nodes: s.List(c.rival...), RestartGuard: LongSpan})
 		WantText(t, Denial(t, rival.Mutex("job").TryLock, redlock.ErrNoQuorum), s.List(slices.Concat(c.holder, c.rival)...)...)
-		if _, err := rival.Mutex("job", redlock.WithWait(2*Promptly)).Lock(Bounded(t)); err == nil {
-			t.Fatal("a caller that waits was granted")
-		}
+		WantKeptOut(t, lease, rival.Mutex("job", redlock.WithWait(2*Promptly)).Lock, context.DeadlineExceeded, redlock.ErrNoQuorum)
 		Must(t, lease.Extend(Bounded(t), LongSpan))
 
 		// With all of its nodes the rival meets every majority of the other list.

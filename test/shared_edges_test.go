@@ -54,11 +54,11 @@ func TestWeightIsWholeWheneverTheClockJumps(t *testing.T) {
 
 				left.Store(jumpAt + 1)
 				lease := Obtain(t, client.Semaphore("pool", size, redlock.WithWeight(90), redlock.WithTTL(ShortTTL)).Lock)
-				waiting, giveUp := context.WithTimeout(t.Context(), ShortTTL/2)
-				defer giveUp()
-				if _, err := rival.Semaphore("pool", size, redlock.WithWeight(20)).Lock(waiting); err == nil && lease.Err() == nil {
-					t.Fatal("110 of 100 permits are in use")
-				}
+				left.Store(0) // A jump after the grant would only end the lease.
+				pool := rival.Semaphore("pool", size, redlock.WithWeight(20), redlock.WithWait(ShortTTL/2))
+				WantKeptOut(t, lease, pool.Lock, context.DeadlineExceeded, redlock.ErrHeld)
+				Unlock(t, lease)
+				WantRising(t, lease, Obtain(t, pool.Lock))
 			})
 		})
 	}
@@ -120,9 +120,10 @@ func TestRepeatedRequestToQueueDoesNotMoveAHoldersPermit(t *testing.T) {
 		pool := s.Connect(redlock.Config{}).Semaphore("pool", 2)
 		second := Obtain(t, pool.TryLock)
 		s.Pass(4 * time.Second) // So does its claim on the node that it lacks.
-		if _, err := pool.TryLock(Bounded(t)); err == nil && lease.Err() == nil && second.Err() == nil {
-			t.Fatal("3 of 2 permits are in use")
-		}
+		WantKeptOut(t, lease, pool.TryLock, redlock.ErrHeld)
+		Must(t, second.Err())
+		Unlock(t, lease)
+		Obtain(t, pool.Lock)
 	})
 }
 

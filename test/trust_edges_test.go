@@ -15,12 +15,42 @@ import (
 	"github.com/redlock/redlock/test/driver"
 )
 
-// wantNoSecond checks that a try does not win while the lease is valid.
-func wantNoSecond(t *testing.T, lease *redlock.Lease, rival *redlock.Mutex) {
+// wantNoSecond checks that a try is refused while the lease is valid, and that the rival wins
+// after it. It is for fake time, as the lease of a holder that is cut off must run out.
+func wantNoSecond(t *testing.T, lease *redlock.Lease, rival *redlock.Mutex, refusal error) {
 	t.Helper()
-	if _, err := rival.TryLock(Bounded(t)); err == nil && lease.Err() == nil {
-		t.Fatal("two leases are valid")
+	WantKeptOut(t, lease, rival.TryLock, refusal)
+	_ = lease.Unlock(t.Context()) // It fails for a holder that is cut off.
+	WantRising(t, lease, LockWith(t, twoMinutes(t), rival))
+}
+
+// twoMinutes returns a context that outlasts the leases and guards of these tests.
+func twoMinutes(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// wantNotFree returns a check that a read shows the lock as held, or says that it cannot tell.
+func wantNotFree(t *testing.T) func(redlock.Status, error) {
+	return func(status redlock.Status, err error) {
+		t.Helper()
+		if err != nil {
+			WantErr(t, err, redlock.ErrNoQuorum)
+		} else if !status.Held {
+			t.Errorf("a read calls %q free", status.Name)
+		}
 	}
+}
+
+// wantListNotEmpty is wantNotFree for the first thing that List yields.
+func wantListNotEmpty(t *testing.T, client *redlock.Client, prefix string) {
+	t.Helper()
+	for status, err := range client.List(Bounded(t), prefix) {
+		wantNotFree(t)(status, err)
+		return
+	}
+	t.Error("List is empty")
 }
 
 func TestReadsSeeAHolderBesideABlankServer(t *testing.T) {
@@ -36,19 +66,9 @@ func TestReadsSeeAHolderBesideABlankServer(t *testing.T) {
 		Must(t, s.Node(0).Replace())
 
 		reader := s.Connect(redlock.Config{})
-		if status, err := reader.Inspect(Bounded(t), "job"); err == nil && !status.Held {
-			t.Error("Inspect calls the lock free")
-		}
-		if _, err := reader.Election("boss").Leader(Bounded(t)); errors.Is(err, redlock.ErrNoLeader) {
-			t.Error("Leader says that there is none")
-		}
-		listed := 0
-		for range reader.List(Bounded(t), "") { //nolint:errcheck // An error does as well as the lock.
-			listed++
-		}
-		if listed == 0 {
-			t.Error("List is empty")
-		}
+		wantNotFree(t)(reader.Inspect(Bounded(t), "job"))
+		wantNoLeader(t, reader.Election("boss"), redlock.ErrNoQuorum)
+		wantListNotEmpty(t, reader.Client, "")
 		Must(t, errors.Join(lease.Err(), term.Err()))
 	})
 }
@@ -56,9 +76,7 @@ func TestReadsSeeAHolderBesideABlankServer(t *testing.T) {
 func TestReadsSeeTheHolderOfAnEarlierList(t *testing.T) {
 	Simulate(t, func(t *testing.T, s *Simulation) {
 		lease := Lock(t, s.Connect(redlock.Config{Nodes: s.Addrs()[:1]}).Mutex("job"))
-		if status, err := s.Connect(redlock.Config{}).Inspect(Bounded(t), "job"); err == nil && !status.Held {
-			t.Error("Inspect calls the lock free")
-		}
+		wantNotFree(t)(s.Connect(redlock.Config{}).Inspect(Bounded(t), "job"))
 		Must(t, lease.Err())
 	})
 }
@@ -74,7 +92,7 @@ func TestNodeThatOnceMissedACheckInIsWaitedForAgain(t *testing.T) {
 
 		lease := Lock(t, s.Connect(redlock.Config{Nodes: s.Addrs()[:1]}).Mutex("job"))
 		rival.Slow(2*time.Millisecond, 0)
-		wantNoSecond(t, lease, rival.Mutex("job"))
+		wantNoSecond(t, lease, rival.Mutex("job"), redlock.ErrNoQuorum)
 	})
 }
 
@@ -83,7 +101,7 @@ func TestNodeThatOnceMissedACheckInIsWaitedForAgain(t *testing.T) {
 func pastTheShorterGuard(s *Simulation) (*redlock.Lease, *SimulatedClient) {
 	t := s.T
 	t.Helper()
-	holder := s.Connect(redlock.Config{})
+	holder := s.Connect(redlock.Config{TTL: time.Minute, RestartGuard: time.Minute}) // The lease outlasts a call to slow nodes.
 	Unlock(t, Lock(t, holder.Mutex("before")))
 	holder.Cut(2)
 	lease := Lock(t, holder.Mutex("job"))
@@ -99,7 +117,7 @@ func TestLongerGuardIsLearntFromSlowNodes(t *testing.T) {
 	Simulate(t, func(t *testing.T, s *Simulation) {
 		lease, rival := pastTheShorterGuard(s)
 		rival.Slow(600*time.Millisecond, 1, 2)
-		wantNoSecond(t, lease, rival.Mutex("job"))
+		wantNoSecond(t, lease, rival.Mutex("job"), redlock.ErrHeld)
 	})
 }
 
@@ -108,9 +126,9 @@ func TestForceUnlockLearnsALongerGuardFromSlowNodes(t *testing.T) {
 		lease, operator := pastTheShorterGuard(s)
 		operator.Slow(600*time.Millisecond, 2)
 		operator.Slow(700*time.Millisecond, 1)
-		if operator.ForceUnlock(Bounded(t), "job") == nil && lease.Err() == nil {
-			t.Fatal("ForceUnlock returned while the lease is valid")
-		}
+		Must(t, operator.ForceUnlock(twoMinutes(t), "job"))
+		WantErr(t, lease.Err(), redlock.ErrLost)
+		WantRising(t, lease, LockWith(t, twoMinutes(t), operator.Mutex("job")))
 	})
 }
 
@@ -129,7 +147,7 @@ func TestRequestDelayedOverAResyncIsNotGranted(t *testing.T) {
 		done := make(chan error)
 		go func() { done <- s.Node(0).Resync(700 * time.Millisecond) }()
 		defer func() { Must(t, <-done) }()
-		wantNoSecond(t, lease, rival.Mutex("job"))
+		wantNoSecond(t, lease, rival.Mutex("job"), redlock.ErrNoQuorum)
 	})
 }
 
@@ -178,7 +196,13 @@ func TestFlushThatAReleasedClientSeesFirstAdmitsNoRival(t *testing.T) {
 	links.Partition()
 	s.DoEach(s.Majority(), "FLUSHALL")
 	old(s, driver.Settings{TTL: DefaultTTL, RestartGuard: DefaultTTL})
-	wantNoSecond(t, lease, s.Client(redlock.Config{}).Mutex("job"))
+	rival := s.Client(redlock.Config{})
+	WantKeptOut(t, lease, rival.Mutex("job").TryLock, redlock.ErrNoQuorum)
+	links.Heal()
+	Must(t, holder.Close())
+	s.DoAll("FLUSHALL")
+	Must(t, rival.Bootstrap(Bounded(t))) // In place of waiting for the lease and the guard.
+	WantAfter(t, Lock(t, rival.Mutex("job")), lease)
 }
 
 func TestEvictionOfAReleasedClientsKeyAdmitsNoRival(t *testing.T) {
@@ -193,9 +217,10 @@ func TestEvictionOfAReleasedClientsKeyAdmitsNoRival(t *testing.T) {
 	Unlock(t, Lock(t, rival.Mutex("before")))
 	lease := holder.lock(driver.Lock{Name: "job"})
 	Must(t, s.Node(0).Evict())
-	if _, err := rival.Mutex("job").TryLock(Bounded(t)); err == nil && holder.holds(lease) {
-		t.Fatal("two leases are valid")
-	}
+	WantDenied(t, rival.Mutex("job").TryLock, redlock.ErrNoQuorum)
+	holder.must(driver.Request{Op: driver.Check, Lease: lease.Lease})
+	Receive(t, holder.start(driver.Request{Op: driver.Unlock, Lease: lease.Lease})) // It may find that its key is gone.
+	Lock(t, rival.Mutex("job"))
 }
 
 func TestReleasedReadersSeatOutlivesAClockSetBack(t *testing.T) {
@@ -207,9 +232,10 @@ func TestReleasedReadersSeatOutlivesAClockSetBack(t *testing.T) {
 	s.StepClocks(s.All(), -time.Minute)
 	lease := holder.lock(driver.Lock{Kind: redlock.KindRead, Name: "job"})
 	Unlock(t, readers...)
-	if _, err := client.Mutex("job").TryLock(Bounded(t)); err == nil && holder.holds(lease) {
-		t.Fatal("a writer is beside a reader")
-	}
+	WantHeld(t, client.Mutex("job"))
+	holder.must(driver.Request{Op: driver.Check, Lease: lease.Lease})
+	holder.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
+	Lock(t, client.Mutex("job"))
 }
 
 func TestListDoesNotMissAHolderWhenNodesAreFlushedDuringIt(t *testing.T) {
@@ -219,7 +245,7 @@ func TestListDoesNotMissAHolderWhenNodesAreFlushedDuringIt(t *testing.T) {
 				clients := s.ConnectMany(2, 2*nearby)
 				holder, reader := clients[0], clients[1]
 				Unlock(t, Lock(t, reader.Mutex("before")))
-				Lock(t, holder.Mutex("job"))
+				lease := Lock(t, holder.Mutex("job"))
 				holder.Machine.Links().Partition()
 				var flusher Crowd
 				defer flusher.Wait()
@@ -227,12 +253,8 @@ func TestListDoesNotMissAHolderWhenNodesAreFlushedDuringIt(t *testing.T) {
 					time.Sleep(time.Duration(step) * nearby)
 					s.DoAll("FLUSHALL")
 				})
-				for status, err := range reader.List(Bounded(t), "job") {
-					if err != nil || status.Held {
-						return
-					}
-				}
-				t.Error("List is empty")
+				wantListNotEmpty(t, reader.Client, "job")
+				Must(t, lease.Err())
 			})
 		})
 	}

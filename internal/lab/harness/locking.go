@@ -72,6 +72,37 @@ func WantHeld(t *testing.T, mutex *redlock.Mutex) {
 	WantRefusal(t, ResultOf(mutex.TryLock(Bounded(t))), redlock.ErrHeld)
 }
 
+// WantKeptOut checks that a rival's call fails as for WantRefusal, and that the holder was
+// valid all through it. A test goes on to show that the rival wins once the holder is gone.
+func WantKeptOut(t *testing.T, holder *redlock.Lease, rival LockFunc, targets ...error) {
+	t.Helper()
+	WantRefusal(t, beside(t, holder, rival), targets...)
+}
+
+// AwaitKeptOut is WantKeptOut with ErrHeld, for a rival that may lack a quorum at first.
+func AwaitKeptOut(t *testing.T, holder *redlock.Lease, rival LockFunc) {
+	t.Helper()
+	var got Result
+	Eventually(t, "the rival has a quorum", func() bool {
+		got = beside(t, holder, rival)
+		return !errors.Is(got.Err, redlock.ErrNoQuorum)
+	})
+	WantRefusal(t, got, redlock.ErrHeld)
+}
+
+// beside makes a call that must fail, and that the holder must outlast.
+func beside(t *testing.T, holder *redlock.Lease, rival LockFunc) Result {
+	t.Helper()
+	got := ResultOf(rival(Bounded(t)))
+	if err := holder.Err(); err != nil {
+		t.Fatalf("the holder lost its lease, so the rival's result (%v) shows nothing: %v", got.Err, err)
+	}
+	if got.Err == nil {
+		t.Fatal("a rival was granted beside the holder")
+	}
+	return got
+}
+
 // Result is how and when a lock call returned.
 type Result struct {
 	Lease *redlock.Lease
