@@ -16,7 +16,9 @@ import (
 
 func listed(t *testing.T, client *redlock.Client, prefix string) (names []string) {
 	t.Helper()
-	for status, err := range client.List(Bounded(t), prefix) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*Patience) // Each name is a round trip, and there may be a thousand.
+	defer cancel()
+	for status, err := range client.List(ctx, prefix) {
 		Must(t, err)
 		names = append(names, status.Name)
 	}

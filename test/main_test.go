@@ -3,6 +3,7 @@
 package test
 
 import (
+	"errors"
 	"flag"
 	"log"
 	"os"
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		if err := os.RemoveAll(releasedDir); err != nil {
+		if err := errors.Join(os.RemoveAll(releasedDir), os.RemoveAll(noRaceDir)); err != nil {
 			log.Print(err)
 		}
 		os.Exit(code)

@@ -43,7 +43,7 @@ func moveAway(t *testing.T, clients []*SimulatedClient, node int) {
 }
 
 func TestPollersKeepMostOfTheGrantsBesideADistantNode(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const hold = 10 * time.Millisecond
 		clients := s.ConnectMany(6, nearby)
 		var tries []LockFunc
@@ -82,7 +82,7 @@ func TestDistantMinorityCostsNoMoreThanADeadOne(t *testing.T) {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
-			Simulate(t, func(t *testing.T, s *Simulation) {
+			simulateLoad(t, func(t *testing.T, s *Simulation) {
 				clients := s.ConnectMany(3, 4*nearby)
 				grants := func(lock string) (waited, tried int) {
 					const hold = 25 * time.Millisecond
@@ -104,7 +104,7 @@ func TestDistantMinorityCostsNoMoreThanADeadOne(t *testing.T) {
 }
 
 func TestContendedNameDoesNotSlowAnother(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const hold = 5 * time.Millisecond
 		clients := s.ConnectMany(6, nearby)
 		s.Throttle(slowByte / 5)
@@ -120,7 +120,7 @@ func TestContendedNameDoesNotSlowAnother(t *testing.T) {
 }
 
 func TestAwaitedNamesSlowNoFreeLockAndKeepTheirOrder(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const names, released = 100, 10
 		clients := s.ConnectMany(4, nearby)
 		leases := holdJobs(t, clients[3], names)
@@ -167,7 +167,7 @@ func TestAwaitedNamesSlowNoFreeLockAndKeepTheirOrder(t *testing.T) {
 }
 
 func TestHolderGetsTheNodeThatFailingTriesKeepTaking(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const rtt, triers, ttl = 10 * time.Millisecond, 18, 600 * time.Millisecond
 		holder, clients := s.Connect(redlock.Config{}), s.ConnectMany(triers, rtt)
 		s.DoEach(s.Majority(), "SET", "job", "theirs")

@@ -82,7 +82,7 @@ func wantJobsFree(s *Simulation, count int) {
 }
 
 func TestRetryingCallersKeepMostOfTheGrants(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const span = 2 * time.Second
 		clients := s.ConnectMany(6, nearby)
 		s.Throttle(slowByte)
@@ -141,7 +141,7 @@ func TestCloseSendsTheReleasesThatWaitBehindAcquires(t *testing.T) {
 }
 
 func TestMoreLoadOrShorterDeadlinesKeepMostOfTheGrants(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const span = time.Second
 		client := s.ConnectMany(1, nearby)[0]
 		s.Throttle(2 * slowByte)
@@ -179,7 +179,7 @@ func TestMoreLoadOrShorterDeadlinesKeepMostOfTheGrants(t *testing.T) {
 func TestCallsPastCapacitySayOverloadedAndBlameNoNode(t *testing.T) {
 	for name, wait := range map[string]bool{"Lock": true, "TryLock": false} {
 		t.Run(name, func(t *testing.T) {
-			Simulate(t, func(t *testing.T, s *Simulation) {
+			simulateLoad(t, func(t *testing.T, s *Simulation) {
 				client := s.ConnectMany(1, nearby)[0]
 				s.Throttle(5 * slowByte)
 				ctx, cancel := context.WithTimeout(t.Context(), 3*DefaultNodeTimeout/2)
@@ -230,7 +230,7 @@ func TestNoOtherWorkMakesALeaseMissItsRenewal(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			Simulate(t, func(t *testing.T, s *Simulation) {
+			simulateLoad(t, func(t *testing.T, s *Simulation) {
 				client := s.ConnectMany(1, nearby)[0]
 				short := shortLeases(t, client, 1)
 				ctx, stop := context.WithCancel(t.Context())
@@ -271,7 +271,7 @@ func TestReleaseThatLeavesAfterTheKeyExpiredReportsNoLoss(t *testing.T) {
 }
 
 func TestRestartUnderManyLeasesLosesNone(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		client := s.ConnectMany(1, nearby)[0]
 		long, short := holdJobs(t, client, 800), shortLeases(t, client, 10)
 		s.Throttle(slowByte)

@@ -42,7 +42,7 @@ func obtainMany(t *testing.T, count int, lock LockFunc) (leases []*redlock.Lease
 }
 
 func TestSemaphoreWithALineKeepsItsPermitsInUse(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
 		const permits, callers, hold, turns = 100, 120, 100 * time.Millisecond, 4
 		clients := s.ConnectMany(20, 4*time.Millisecond)
 		ctx, stop := context.WithCancel(t.Context())
@@ -79,7 +79,7 @@ func TestPermitsGoInOrderOfArrivalOverUnevenLinks(t *testing.T) {
 	const permits, longest = 10, 10 * time.Millisecond
 	for _, callers := range []int{20, 40} {
 		t.Run(fmt.Sprint(callers, " callers"), func(t *testing.T) {
-			Simulate(t, func(t *testing.T, s *Simulation) {
+			simulateLoad(t, func(t *testing.T, s *Simulation) {
 				clients := s.ConnectMany(20, 0)
 				for i, client := range clients {
 					for j, rtt := range []time.Duration{2 * time.Millisecond, 6 * time.Millisecond, longest} {

@@ -1,6 +1,7 @@
 package faultcheck
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,7 +31,12 @@ func fixedRuns(opts Options, seeds ...uint64) (runs []Options) {
 
 func TestMain(m *testing.M) {
 	BeClient()
-	os.Exit(m.Run())
+	var err error
+	if buildDir, err = os.MkdirTemp("", "redlock-faultcheck-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(buildDir)
+	m.Run()
 }
 
 func needServer(t *testing.T) {
@@ -54,6 +60,7 @@ func TestPromisesHoldInGroups(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes about 25 s")
 	}
+	t.Parallel()
 	checker := withoutRace(t)
 	// These seeds deal the two kinds in this order. The second begins if the first was not slow.
 	for _, run := range []struct{ topology, seed, faults, want string }{
@@ -106,13 +113,19 @@ func TestFailoverIsTimedToTheFirstValidLeaseOnItsNames(t *testing.T) {
 }
 
 func TestPromisesHoldInTheSimulator(t *testing.T) {
+	t.Parallel() // On fake time, it loses nothing by running beside the groups.
 	checkFixedRuns(t, withoutRace(t), simulatedRuns, "pairs judged for order", "changes judged for gaps")
 }
+
+var (
+	buildDir     string
+	buildChecker = sync.OnceValues(func() (string, error) { return Variant{}.Build(context.Background(), buildDir) })
+)
 
 // withoutRace builds the checker without the race detector, which makes the simulator's Lua
 // ten times slower, and the proxies of a group's members so slow that they starve the clients.
 func withoutRace(t *testing.T) string {
-	program, err := Variant{}.Build(t.Context(), t.TempDir())
+	program, err := buildChecker()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -269,6 +282,7 @@ func TestStoreRefusesOnlyStaleFences(t *testing.T) {
 }
 
 func TestEveryVariantAppliesAndCompiles(t *testing.T) {
+	t.Parallel()
 	for _, v := range Variants {
 		if _, err := (Options{Faults: v.Faults, Topology: v.Topology, Simulated: v.NeedsSimulator}).deck(); err != nil {
 			t.Errorf("%s: %v", v.Name, err)
