@@ -1,304 +1,352 @@
 /*
- * A semaphore on 3 nodes with 3 clients. The weights of the valid leases must
- * never add up to more than its size.
+ * A semaphore with counted permits. The weights of the valid leases must never add
+ * up to more than its size.
  *
- * A set of slots is a bit mask. There are no ticks: a client's deadline on a node
- * ends at any time, and at the latest when its key there expires. Requests, queue
- * entries and claims are not stored: whatever an attempt has sent may run at any
- * time, any number of times, or never.
+ * A client wins by a try: a shortcut or a census. README.md has their rules. A shortcut
+ * must win within a time S, and a name is shaken for S before and after a lapse.
+ *
+ * The model leaves out what cannot help a run to break the limit:
+ *
+ * - Attempts and leases that end before the limit is broken. Their seats only make
+ *   nodes refuse, digests differ and counts rise. So nobody releases, and a holder
+ *   always keeps a majority.
+ * - Waiting for answers. A deadline starts with its seat and ends with it, and a try
+ *   wins as soon as it can. A try names at its start the nodes whose answers it will
+ *   use. The other answers are lost or late.
+ * - Stored requests. An acquire, a hand-off or a spread may run at any time.
+ * - Ticks. A lapse fails each shortcut that "shaken" would have stopped.
+ * - Lapses before a census. Its counters are from the moment when it begins.
+ * - Seats that a listing need not have. The first page is read when the census
+ *   begins, and a seat is listed only if it stays until the last page.
+ *
+ * A set of clients is a bit mask.
  */
 
 #include "common.pml"
 
 #undef CLIENTS
+#ifdef FOUR /* Four clients in place of three. */
+#define CLIENTS 4
+#else
 #define CLIENTS 3
-#define NODES   3
-
+#endif
+#ifndef NODES
+#define NODES 3
+#endif
 #ifndef SIZE
-#define SIZE 2
+#define SIZE (CLIENTS - 1)
 #endif
 #ifndef HEAVY
-#define HEAVY 1 /* So many clients have weight 2, from client 0 on. The rest have 1. */
+#define HEAVY 0 /* So many clients have weight 2, from client 0 on. The rest have 1. */
 #endif
-#ifndef OLD
-#define OLD false /* Client 2 is of the first version: it has one slot, and sends no Move. */
+#ifndef OPEN
+#define OPEN CLIENTS /* How many tries may be open at once. A census that wins as it begins is never open. */
 #endif
-#ifndef ENDINGS
-#define ENDINGS true /* Keys expire, deadlines end and clients release. Most faults and goals need none of that. */
-#endif
-#ifndef DELAYED
-#define DELAYED 1 /* How many grants may be on their way for slots that the node has taken back. */
+#ifndef LOOSE
+#define LOOSE false /* A node admits everybody. It gives a digest, also to a repeated acquire, only if its seats fit. */
 #endif
 
 /* Faults. */
-#define count_only      1  /* A client counts the nodes that admit it, and does not compare slots. */
-#define first_slot      2  /* It compares only the first slot. */
-#define keep_offers     3  /* When it chooses, it keeps the grants of other slots. */
-#define late_answer     4  /* After it has chosen, it accepts an answer for other slots. */
-#define late_hand_off   5  /* The same for a hand-off. */
-#define open_confirm    6  /* The same during the round that confirms a majority. */
-#define empty_choice    7  /* With no offer left, it sends a Move for slot 0 alone. */
-#define move_taken      8  /* A Move ignores that a slot is taken. */
-#define spread_taken    9  /* A renewal does. */
-#define first_taken     10 /* Both look only at the first slot. */
-#define renew_any       11 /* A node says yes to a renewal while the owner has other slots there. */
-#define second_hand_off 12 /* A hand-off gives new slots to an owner that has some. */
-#define mixed_claim     13 /* A claim that is served replaces only the first of the owner's slots. */
+#define count_only     1  /* A client wins as soon as a majority has admitted it. */
+#define any_digest     2  /* A shortcut does not compare the digests. */
+#define first_union    3  /* Grants list the other seats, and a client wins if all that they list fit. */
+#define no_shaken      4  /* A node gives a digest just after a lapse. */
+#define shaken_dropped 5  /* It does so if the lapse left the name with no seat. */
+#define ending_seat    6  /* It gives a digest though another seat ends within S. */
+#define no_time_limit  7  /* A shortcut counts grants from any send, however old. */
+#define dead_digest    8  /* It counts a grant whose deadline has passed. */
+#define dead_answer    9  /* A census counts a node whose deadline has passed. */
+#define no_seat        10 /* It also counts the answer of a node that lacks the client's seat. */
+#define late_grant     11 /* It also counts a node whose grant came after it began. */
+#define few_answers    12 /* It needs no majority of usable answers. */
+#define most_answers   13 /* It leaves out a holder that most answers lack, though they are no majority of all nodes. */
+#define no_counter     14 /* It ignores the lapse counter, or reads it with the first page. */
+#define counts_seats   15 /* The counter rises by 1 for a seat of any weight. */
+#define no_guard       16 /* A node grants after a restart while deadlines on it are live. */
+#define early_send     17 /* A shortcut counts a request that was sent before a guard ended. */
+#define early_census   18 /* A census does. */
+#define short_guard    19 /* A guard is shorter than S. */
+#define no_size        20 /* A node admits everybody, and gives a digest though its seats do not fit. */
 
 /* Goals. */
-#define all_taken  1 /* Two or more leases have all the permits. */
-#define by_move    2 /* After a split vote, a lease counts a node that a Move has changed. */
-#define by_claim   3 /* The same, where the Move had to wait for its slots. */
-#define by_hand    4 /* A lease counts only hand-offs. */
-#define by_spread  5 /* A lease counts a node that a renewal has changed. */
-#define heavy      6 /* A lease of weight 2. */
-#define beside_old 7 /* The old client and a new one both have a lease. */
+#define by_shortcut 1 /* A shortcut wins beside another lease. */
+#define by_census   2 /* A census does. */
+#define left_out    3 /* A census wins only because it leaves out a seat that a majority has answered without. */
+#define with_rise   4 /* A census wins though a counter has risen. */
+#define all_taken   5 /* Two or more leases have all the permits. */
 
-#define WEIGHT(c) (c < HEAVY -> 2 : 1)
-#define IS_OLD(c) (OLD && c == 2)
-#define FIRST(s)  ((s) & -(s))
-#define REST(s)   ((s) & ((s) - 1))
-#define COUNT(s)  (((s) & 1) + ((s) >> 1 & 1) + ((s) >> 2 & 1) + ((s) >> 3 & 1))
+#define MAJORITY   (NODES / 2 + 1)
+#define BIT(c)     (1 << (c))
+#define HAS(s, c)  ((s) >> (c) & 1)
+#define WEIGHT(c)  (1 + ((c) < HEAVY))
+#define COUNT(s)   (HAS(s, 0) + HAS(s, 1) + HAS(s, 2) + HAS(s, 3))
+#define WEIGHTS(s) (COUNT(s) + COUNT((s) & (BIT(HEAVY) - 1)))
+
+byte seats[NODES]; /* The clients that have a seat on the node. */
+byte live[NODES];  /* Those with a live deadline on it. Only no_guard makes the two differ. */
 
 /* One of each for every link between a node and a client. */
 #define AT(n, c) ((n) * CLIENTS + (c))
-#define HERE     AT(n, c)
-byte stored[NODES * CLIENTS];  /* The slots that the node keeps for the client. */
-byte counted[NODES * CLIENTS]; /* Those for which the client has a live deadline there. */
-byte late[NODES * CLIENTS];    /* Those of an earlier grant that may still arrive. */
-byte mark[NODES * CLIENTS];    /* What a goal or a fault must remember. Otherwise 0. */
+#define UNUSED   0
+#define ASKED    1
+#define ANSWERED 2
+byte link[NODES * CLIENTS];   /* The node's part in the client's try. */
+byte listed[NODES * CLIENTS]; /* The other seats in the node's answer to a census. */
 
-#define WAITED 1 /* Marks. */
-#define PROOF  2
-
-byte chosen[CLIENTS];  /* The slots that its Move or its renewals ask for, or 0. */
-bool holding[CLIENTS];
+byte shortcuts, censuses, holders; /* The clients with such a try open, and those with a lease. */
+byte digest[CLIENTS];              /* The seats that a shortcut's grants have shown, and its own. 0 before the first. */
+byte rise[CLIENTS];                /* The summed rise of the counters in a census. */
 bool too_many;
-bool split[CLIENTS];   /* For goals: it chose after a split vote. */
 
-byte n, slots, i, swap; /* Scratch: zero between steps. */
+/* Scratch: zero between steps. A step is about client c and node n, and x is a client whose try it affects. */
+byte n, c, x, i, j, votes, used, seated, lacking, counted, shown, swap;
+bool won, slow;
 
-#define TAKEN     (stored[AT(n, 0)] | stored[AT(n, 1)] | stored[AT(n, 2)])
-#define OF_OTHERS (stored[AT(n, (c + 1) % CLIENTS)] | stored[AT(n, (c + 2) % CLIENTS)])
-#define ON_THEIR_WAY(n) ((late[AT(n, 0)] > 0) + (late[AT(n, 1)] > 0) + (late[AT(n, 2)] > 0))
-
-#define SAME(s, t)     (s > 0 && (FAULT == count_only || s == t || FAULT == first_slot && FIRST(s) == FIRST(t)))
-#define VOTES(c, s)    (SAME(counted[AT(0, c)], s) + SAME(counted[AT(1, c)], s) + SAME(counted[AT(2, c)], s))
-#define OFFERS(c)      ((counted[AT(0, c)] > 0) + (counted[AT(1, c)] > 0) + (counted[AT(2, c)] > 0))
-#define AGREED(c)      (VOTES(c, counted[AT(0, c)]) >= 2 || VOTES(c, counted[AT(1, c)]) >= 2)
-#define PROOFS(c)      ((mark[AT(0, c)] == PROOF) + (mark[AT(1, c)] == PROOF) + (mark[AT(2, c)] == PROOF))
-#define PERMITS_IN_USE (holding[0] * WEIGHT(0) + holding[1] * WEIGHT(1) + holding[2] * WEIGHT(2))
-
-/* The client gets a grant from node n. Once it has chosen, no other slots count, unless a fault makes it careless. */
-inline hear(granted, careless) {
-	if
-	:: chosen[c] == 0 || SAME(granted, chosen[c]) || !holding[c] && (careless || FAULT == open_confirm) ->
-		printf("  client %d counts slots %d on node %d\n", c, granted, n);
-		counted[HERE] = granted
-	:: else
-	fi
+inline count_deadlines(who) {
+	votes = 0;
+	for (i : 0 .. NODES - 1) { votes = votes + HAS(live[i], who) }
 }
 
-/* A grant arrives at once or is lost. One that is only slow is the same as a request that runs again. */
-inline tell(granted, careless) {
-	if
-	:: hear(granted, careless)
-	:: skip
-	fi
+inline close_try(who) {
+	shortcuts = shortcuts & ~BIT(who); censuses = censuses & ~BIT(who);
+	digest[who] = 0; rise[who] = 0;
+	for (i : 0 .. NODES - 1) { link[AT(i, who)] = UNUSED; listed[AT(i, who)] = 0 }
+	i = 0
 }
 
-/* The node admits by count, and takes any free slots. */
-#define MAY_OFFER(s) (s < 1 << SIZE && COUNT(s) == WEIGHT(c) && (s & TAKEN) == 0 && COUNT(TAKEN) + WEIGHT(c) <= SIZE)
-inline offer() {
-	if
-	:: MAY_OFFER(1) -> slots = 1
-	:: MAY_OFFER(2) -> slots = 2
-	:: MAY_OFFER(4) -> slots = 4
-	:: MAY_OFFER(8) -> slots = 8
-	:: MAY_OFFER(3) -> slots = 3
-	:: MAY_OFFER(5) -> slots = 5
-	:: MAY_OFFER(6) -> slots = 6
-	:: MAY_OFFER(9) -> slots = 9
-	:: MAY_OFFER(10) -> slots = 10
-	:: MAY_OFFER(12) -> slots = 12
-	fi
+inline fail(who) {
+	printf("  the try of client %d fails\n", who);
+	close_try(who)
 }
 
-/* A Move, a renewal or a claim of either: the node drops the owner's other slots, and gives exactly these if they are free. */
-inline place() {
-	if
-	:: stored[HERE] > 0 && stored[HERE] != chosen[c] ->
+/* Client c picks the nodes of a try, among those that are allowed. */
+inline pick(allowed) {
+	for (n : 0 .. NODES - 1) {
 		if
-		:: ON_THEIR_WAY(0) + ON_THEIR_WAY(1) + ON_THEIR_WAY(2) < DELAYED -> late[HERE] = stored[HERE]
-		:: skip
-		fi;
-		stored[HERE] = 0;
-		slots = true /* It had others. */
-	:: else
-	fi;
-	if
-	:: (OF_OTHERS & (FAULT == first_taken -> FIRST(chosen[c]) : chosen[c])) == 0 || FAULT == (holding[c] -> spread_taken : move_taken) ->
-		stored[HERE] = chosen[c];
-		if
-		:: hear(chosen[c], false);
-			if
-			:: FAULT == open_confirm && !holding[c] -> mark[HERE] = PROOF
-			:: GOAL == by_move && split[c] && !holding[c] && slots -> mark[HERE] = PROOF
-			:: GOAL == by_claim && split[c] && !holding[c] && mark[HERE] == WAITED -> mark[HERE] = PROOF
-			:: GOAL == by_spread && holding[c] && slots -> mark[HERE] = PROOF
-			:: else
-			fi
-		:: skip
+		:: allowed -> printf("client %d will use node %d\n", c, n); link[AT(n, c)] = ASKED; used++; seated = seated + HAS(live[n], c)
+		:: true
 		fi
-	:: else -> printf("  a slot is taken\n"); mark[HERE] = (GOAL == by_claim -> WAITED : mark[HERE])
+	}
+	n = 0
+}
+
+inline begin_shortcut() {
+	pick(used < MAJORITY && (LOOSE || !HAS(seats[n], c)));
+	if
+	:: used == MAJORITY -> printf("client %d sends an acquire\n", c); shortcuts = shortcuts | BIT(c)
+	:: else -> d_step { close_try(c) }
 	fi
 }
 
-/* The client settles on what node n has offered, and forgets the other offers. */
-inline choose(forgets) {
+inline begin_census() {
+	pick(HAS(seats[n], c) || FAULT == no_seat || FAULT == late_grant);
 	d_step {
-		split[c] = (GOAL == by_move || GOAL == by_claim) && (split[c] || OFFERS(c) >= 2 && !AGREED(c));
-		chosen[c] = counted[HERE];
-		for (i : 0 .. NODES - 1) {
-			counted[AT(i, c)] = (forgets && !SAME(counted[AT(i, c)], chosen[c]) -> 0 : counted[AT(i, c)])
-		}
+		if
+		:: seated >= (FAULT == few_answers -> 1 : MAJORITY) ->
+			printf("client %d begins a census\n", c);
+			censuses = censuses | BIT(c);
+			for (i : 0 .. NODES - 1) { listed[AT(i, c)] = (link[AT(i, c)] == ASKED -> seats[i] & ~BIT(c) : 0) }
+		:: else -> close_try(c)
+		fi;
 		i = 0
 	}
 }
 
-/* The keys of an attempt that is over could only refuse others, which a lost request does too. So they go at once. */
-inline end_attempt() {
-	chosen[c] = 0; holding[c] = false; split[c] = false;
-	for (i : 0 .. NODES - 1) {
-		stored[AT(i, c)] = 0; counted[AT(i, c)] = 0; late[AT(i, c)] = 0; mark[AT(i, c)] = 0
+/* Node n gives client c a seat: for an acquire, a hand-off or a spread. */
+#define FITS   (WEIGHTS(seats[n] | BIT(c)) <= SIZE)
+#define AGREES (digest[c] == 0 || digest[c] == seats[n] || FAULT == any_digest || FAULT == first_union && WEIGHTS(digest[c] | seats[n]) <= SIZE)
+inline grant() {
+	printf("node %d admits client %d\n", n, c);
+	seats[n] = seats[n] | BIT(c); live[n] = live[n] | BIT(c);
+	if
+	:: HAS(shortcuts, c) && link[AT(n, c)] == ASKED ->
+		if
+		:: (FITS || FAULT == no_size) && AGREES -> digest[c] = digest[c] | seats[n]; link[AT(n, c)] = ANSWERED
+		:: else -> fail(c)
+		fi
+	:: FAULT == late_grant && HAS(censuses, c) && link[AT(n, c)] == ASKED -> listed[AT(n, c)] = seats[n] & ~BIT(c)
+	:: else
+	fi
+}
+
+inline drop_seat() {
+	seats[n] = seats[n] & ~BIT(c); live[n] = live[n] & ~BIT(c)
+}
+
+/* Client x has a try that uses node n, and the seat of client c has just lapsed there. */
+#define SHAKEN_AFTER  (FAULT != no_shaken && FAULT != no_time_limit && (FAULT != shaken_dropped || seats[n] > 0))
+#define SHAKEN_BEFORE (FAULT != ending_seat && FAULT != no_time_limit && HAS(digest[x], c))
+#define OWN_NEEDED    (FAULT != (HAS(shortcuts, x) -> dead_digest : dead_answer))
+inline notice_lapse() {
+	if
+	:: x == c && OWN_NEEDED -> d_step { fail(x) }
+	:: x != c && HAS(shortcuts, x) && (link[AT(n, x)] == ASKED -> SHAKEN_AFTER : SHAKEN_BEFORE) -> d_step { fail(x) }
+	:: x == c && !OWN_NEEDED && HAS(censuses, x) -> link[AT(n, x)] = ANSWERED
+	:: x != c && HAS(censuses, x) && link[AT(n, x)] == ASKED ->
+		if
+		:: printf("  client %d has read the last page before that\n", x); link[AT(n, x)] = ANSWERED
+		:: listed[AT(n, x)] = listed[AT(n, x)] & ~BIT(c);
+			rise[x] = rise[x] + (FAULT == no_counter || !HAS(seats[n], x) -> 0 : (FAULT == counts_seats -> 1 : WEIGHT(c)));
+			if
+			:: WEIGHT(x) + rise[x] > SIZE -> d_step { fail(x) }
+			:: else
+			fi
+		fi
+	:: else
+	fi
+}
+
+inline lapse() {
+	printf("the seat of client %d lapses on node %d\n", c, n);
+	drop_seat();
+	for (x : 0 .. CLIENTS - 1) {
+		if
+		:: link[AT(n, x)] != UNUSED -> notice_lapse()
+		:: else
+		fi
 	}
-	i = 0
+	x = 0
 }
 
 /*
- * Nodes are interchangeable, and so are clients of one weight and version. Putting
- * them in a fixed order saves states. -DUNFOLDED keeps the numbers, for a trace that can be read.
+ * A restart and its whole guard are one step, as the node decides nothing in between.
+ * Client c loses its seat, with no lapse counted. The other seats are written back.
  */
-#define SWAP(x, y)      swap = x; x = y; y = swap
-#define SWAP_LINKS(x, y) SWAP(stored[x], stored[y]); SWAP(counted[x], counted[y]); SWAP(late[x], late[y]); SWAP(mark[x], mark[y])
-#define LINK_RANK(n, c) ((stored[AT(n, c)] * 8 + counted[AT(n, c)]) * 8 + late[AT(n, c)])
-#define NODE_RANK(n)    ((LINK_RANK(n, 0) * 512 + LINK_RANK(n, 1)) * 512 + LINK_RANK(n, 2))
-#define CLIENT_RANK(c)  ((chosen[c] * 2 + holding[c]) * 2048 + LINK_RANK(0, c) + LINK_RANK(1, c) + LINK_RANK(2, c))
+inline restart() {
+	printf("node %d restarts, and its guard ends without the seat of client %d\n", n, c);
+	drop_seat();
+	for (x : 0 .. CLIENTS - 1) {
+		if
+		:: link[AT(n, x)] == UNUSED
+		:: link[AT(n, x)] != UNUSED && x == c -> fail(x)
+		:: link[AT(n, x)] != UNUSED && x != c ->
+			if
+			:: HAS(shortcuts, x) && FAULT != (link[AT(n, x)] == ASKED -> early_send : short_guard) -> fail(x)
+			:: HAS(censuses, x) && link[AT(n, x)] == ASKED && FAULT == early_census -> listed[AT(n, x)] = listed[AT(n, x)] & ~BIT(c)
+			:: HAS(censuses, x) && FAULT != early_census -> link[AT(n, x)] = ANSWERED /* Before the restart. */
+			:: else
+			fi
+		fi
+	}
+	x = 0
+}
 
-inline order_clients(a, b) {
+/* Would the census of client x win if its remaining nodes answered now? */
+inline count_census() {
+	counted = BIT(x); shown = BIT(x); used = 0; won = true;
+	for (i : 0 .. NODES - 1) {
+		used = used + (link[AT(i, x)] != UNUSED);
+		shown = shown | listed[AT(i, x)];
+		won = won && (FAULT != late_grant || link[AT(i, x)] == UNUSED || HAS(seats[i], x))
+	}
+	for (j : 0 .. CLIENTS - 1) {
+		lacking = used;
+		for (i : 0 .. NODES - 1) { lacking = lacking - HAS(listed[AT(i, x)], j) }
+		counted = counted | (lacking < (FAULT == most_answers -> used / 2 + 1 : MAJORITY) -> shown & BIT(j) : 0)
+	}
+	won = won && WEIGHTS(counted) + rise[x] <= SIZE
+}
+
+/* Clients of one weight are interchangeable, so they win in the order of their numbers. */
+#define IN_TURN(x) (x == 0 || x == HEAVY || (holders & BIT(x) >> 1) > 0)
+
+/* Client x wins if its try allows that. */
+inline decide() {
 	if
-	:: WEIGHT(a) == WEIGHT(b) && !IS_OLD(b) && CLIENT_RANK(a) > CLIENT_RANK(b) ->
-		for (i : 0 .. NODES - 1) { SWAP_LINKS(AT(i, a), AT(i, b)) }
-		SWAP(chosen[a], chosen[b]); SWAP(holding[a], holding[b]); SWAP(split[a], split[b])
+	:: HAS(censuses, x) -> count_census()
+	:: HAS(shortcuts, x) -> won = true; for (i : 0 .. NODES - 1) { won = won && link[AT(i, x)] != ASKED }
+	:: else -> won = FAULT == count_only && !HAS(holders, x)
+	fi;
+	if
+	:: won -> count_deadlines(x); won = votes >= MAJORITY && !slow
+	:: else
+	fi;
+	if
+	:: won && IN_TURN(x) ->
+		printf("client %d wins\n", x);
+		if
+		:: GOAL == by_shortcut -> reached = HAS(shortcuts, x) && holders > 0
+		:: GOAL == by_census -> reached = HAS(censuses, x) && holders > 0
+		:: GOAL == left_out -> reached = HAS(censuses, x) && WEIGHTS(shown) > SIZE
+		:: GOAL == with_rise -> reached = rise[x] > 0
+		:: GOAL == all_taken -> reached = holders > 0 && WEIGHTS(holders | BIT(x)) == SIZE
+		:: else
+		fi;
+		holders = holders | BIT(x);
+		close_try(x)
+	:: won && !IN_TURN(x) -> close_try(x)
 	:: else
 	fi
 }
 
-inline order_nodes(a, b) {
-	if
-	:: NODE_RANK(a) > NODE_RANK(b) -> for (i : 0 .. CLIENTS - 1) { SWAP_LINKS(AT(a, i), AT(b, i)) }
-	:: else
-	fi
+/* Nodes are interchangeable too, and a fixed order saves states. -DUNFOLDED keeps their numbers, for a trace that can be read. */
+#define SWAP(a, b)      swap = a; a = b; b = swap
+#define LINK_RANK(n, c) (link[AT(n, c)] * 16 + listed[AT(n, c)])
+#define RANK(n)         ((((seats[n] * 64 + LINK_RANK(n, 0)) * 64 + LINK_RANK(n, 1)) * 64 + LINK_RANK(n, 2)) * 64 + LINK_RANK(n, CLIENTS - 1))
+inline order_nodes() {
+	n = 1;
+	do
+	:: n == NODES -> break
+	:: else ->
+		if
+		:: RANK(n - 1) > RANK(n) ->
+			SWAP(seats[n - 1], seats[n]); SWAP(live[n - 1], live[n]);
+			for (i : 0 .. CLIENTS - 1) {
+				SWAP(link[AT(n - 1, i)], link[AT(n, i)]); SWAP(listed[AT(n - 1, i)], listed[AT(n, i)])
+			}
+			n = (n > 1 -> n - 1 : 2)
+		:: else -> n++
+		fi
+	od
 }
 
 inline settle() {
+	if
+	:: FAULT == dead_answer || GOAL == with_rise -> slow = true /* These need a client that gets its answers late. */
+	:: true
+	fi;
 	d_step {
+		for (x : 0 .. CLIENTS - 1) { decide() }
 		if
-		:: holding[c] && VOTES(c, chosen[c]) < 2 -> printf("  the lease of client %d ends\n", c); end_attempt()
+		:: COUNT(shortcuts | censuses) > OPEN -> fail(c)
 		:: else
 		fi;
-		if
-		:: GOAL == all_taken -> reached = PERMITS_IN_USE == SIZE && holding[0] + holding[1] + holding[2] >= 2
-		:: GOAL == by_move || GOAL == by_claim || GOAL == by_spread -> reached = holding[c] && PROOFS(c) > 0
-		:: GOAL == by_hand -> reached = holding[c] && PROOFS(c) == OFFERS(c)
-		:: GOAL == heavy -> reached = holding[c] && WEIGHT(c) == 2
-		:: GOAL == beside_old -> reached = OLD && holding[2] && (holding[0] || holding[1])
-		:: else
-		fi;
-		too_many = PERMITS_IN_USE > SIZE;
+		too_many = WEIGHTS(holders) > SIZE;
 		assert(!too_many); assert(!reached);
 #ifndef UNFOLDED
-		order_clients(0, 1); order_clients(1, 2); order_clients(0, 1);
-		order_nodes(0, 1); order_nodes(1, 2); order_nodes(0, 1);
+		order_nodes();
 #endif
-		n = 0; slots = 0; i = 0; swap = 0
+		n = 0; c = 0; x = 0; i = 0; j = 0; votes = 0; used = 0; seated = 0; lacking = 0; counted = 0; shown = 0;
+		swap = 0; won = false; slow = false
 	}
 }
 
-active [CLIENTS] proctype client() {
-	byte c = _pid;
-	do
+#define IDLE     (!HAS(shortcuts | censuses | holders, c))
+#define MAY_LOSE (HAS(live[n], c) && (!HAS(holders, c) || votes > MAJORITY))
+
+active proctype world() {
+end:	do
 	:: atomic {
 		if
-		:: n = 0
-		:: n = 1
-		:: n = 2
+		:: c = 0
+		:: c = 1
+		:: c = 2
+		:: CLIENTS > 3 -> c = 3
 		fi;
+		d_step { count_deadlines(c); i = 0 }
 		if
-		:: stored[HERE] == 0 && COUNT(TAKEN) + WEIGHT(c) <= SIZE ->
-			offer();
-			printf("node %d gives slots %d to client %d\n", n, slots, c);
-			stored[HERE] = slots;
-			if /* In an answer, or in a hand-off. */
-			:: hear(slots, FAULT == late_answer)
-			:: GOAL == by_hand || FAULT == late_hand_off ->
-				hear(slots, FAULT == late_hand_off);
-				mark[HERE] = (GOAL == by_hand && counted[HERE] > 0 -> PROOF : 0)
-			:: skip
-			fi
-
-		:: stored[HERE] > 0 && stored[HERE] != counted[HERE] ->
-			printf("node %d repeats slots %d to client %d\n", n, stored[HERE], c);
-			hear(stored[HERE], FAULT == late_answer)
-
-		:: late[HERE] > 0 ->
-			printf("an earlier grant of node %d reaches client %d, or is lost\n", n, c);
-			tell(late[HERE], FAULT == late_answer || FAULT == late_hand_off);
-			late[HERE] = 0
-
-		:: chosen[c] == 0 && counted[HERE] > 0 && (!IS_OLD(c) && FAULT != open_confirm || VOTES(c, counted[HERE]) >= 2) ->
-			printf("client %d chooses slots %d\n", c, counted[HERE]);
-			choose(FAULT != keep_offers)
-
-		:: chosen[c] > 0 ->
-			printf("client %d asks node %d for exactly slots %d\n", c, n, chosen[c]);
-			place()
-
-		:: !holding[c] && counted[HERE] > 0 && VOTES(c, counted[HERE]) >= 2 && (FAULT != open_confirm || chosen[c] == 0 || PROOFS(c) >= 2) ->
-			printf("client %d holds slots %d\n", c, counted[HERE]);
-			choose(true);
-			holding[c] = true
-
-		:: ENDINGS && counted[HERE] > 0 ->
-			printf("the deadline of client %d on node %d ends\n", c, n);
-			counted[HERE] = 0; mark[HERE] = (GOAL -> 0 : mark[HERE])
-
-		:: ENDINGS && stored[HERE] > 0 ->
-			printf("the key of client %d expires on node %d\n", c, n);
-			stored[HERE] = 0; counted[HERE] = 0; late[HERE] = 0; mark[HERE] = (GOAL -> 0 : mark[HERE])
-
-		:: ENDINGS && n == 0 -> printf("client %d releases or gives back\n", c); d_step { end_attempt() }
-
-		:: FAULT == empty_choice && chosen[c] == 0 && OFFERS(c) == 0 ->
-			printf("client %d chooses slots 1, which no node has offered\n", c);
-			chosen[c] = 1
-
-		:: FAULT == renew_any && holding[c] && stored[HERE] > 0 ->
-			printf("node %d renews slots %d for client %d\n", n, stored[HERE], c);
-			hear(chosen[c], false)
-
-		:: FAULT == second_hand_off && stored[HERE] > 0 && COUNT(TAKEN) + WEIGHT(c) <= SIZE ->
-			offer();
-			printf("node %d hands slots %d to client %d, which has %d\n", n, slots, c, stored[HERE]);
-			stored[HERE] = FIRST(slots) | REST(stored[HERE]);
-			tell(slots, false)
-
-		:: FAULT == mixed_claim && !holding[c] && chosen[c] > 0 && stored[HERE] > 0 && (TAKEN & chosen[c]) == 0 ->
-			printf("node %d serves the claim of client %d, which has %d\n", n, c, stored[HERE]);
-			stored[HERE] = FIRST(chosen[c]) | REST(stored[HERE]);
-			tell(chosen[c], false)
-
-		:: else
+		:: IDLE && COUNT(shortcuts | censuses) < OPEN -> begin_shortcut()
+		:: IDLE && votes >= MAJORITY -> begin_census()
+		:: do
+			:: n < NODES - 1 -> n++
+			:: !HAS(seats[n], c) && (FITS || LOOSE || FAULT == no_size) -> d_step { grant() }; break
+			:: LOOSE && HAS(seats[n] & shortcuts, c) && link[AT(n, c)] == ASKED && FITS -> d_step { grant() }; break
+			:: MAY_LOSE -> lapse(); break
+			:: MAY_LOSE -> d_step { restart() }; break
+			:: FAULT == no_guard && seats[n] > 0 -> printf("node %d restarts empty\n", n); seats[n] = 0; break
+			:: n == NODES - 1 -> break
+			od;
+			n = 0
 		fi;
 		settle()
 	}
