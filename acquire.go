@@ -8,7 +8,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
@@ -25,19 +24,19 @@ const maxYields = 3
 // call is one lock call. It keeps its ticket over all its attempts. It belongs to
 // the caller's goroutine, but for its place.
 type call struct {
-	lock    *lock
-	client  *Client
-	values  context.Context // For the lease.
-	signal  chan struct{}
-	owner   wire.Owner // The latest attempt's.
-	attempt *attempt   // Nil between two.
-	round   *round     // The latest.
-	queued  bool       // The attempt may be in the nodes' queues.
-	cutOff  bool       // Its latest round did not reach a majority.
-	resumes *wire.Handle
+	lock     *lock
+	client   *Client
+	values   context.Context // For the lease.
+	signal   chan struct{}
+	owner    wire.Owner // The latest attempt's.
+	attempt  *attempt   // Nil between two.
+	round    *round     // The latest.
+	queued   bool       // The attempt may be in the nodes' queues.
+	followed bool       // It has waited behind another call of its client.
+	cutOff   bool       // Its latest round did not reach a majority.
+	resumes  *wire.Handle
 
-	slots    claim.Slots   // The permits to ask for.
-	skipped  int           // How many slots it has moved on by.
+	full     bool          // Its latest attempt had a majority, but did not fit beside the semaphore's other holders.
 	backoff  time.Duration // Grows with each split vote.
 	obstacle error         // Why it has not won so far.
 
@@ -48,15 +47,10 @@ type call struct {
 }
 
 func newCall(ctx context.Context, l *lock, now claim.Instant) *call {
-	client := l.client
-	c := &call{
-		lock: l, client: client, values: ctx, signal: newSignal(), backoff: time.Millisecond,
-		owner: client.tickets.next(now, client.id),
+	return &call{
+		lock: l, client: l.client, values: ctx, signal: newSignal(), backoff: time.Millisecond,
+		owner: l.client.tickets.next(now, l.client.id),
 	}
-	if l.permits > 1 {
-		c.slots.First = rand.IntN(l.permits)
-	}
-	return c
 }
 
 func (c *call) run(ctx context.Context, strategy func(*call, context.Context) error) (*Lease, error) {
@@ -77,10 +71,11 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	if c.attempt == nil {
 		c.owner, c.queued = c.owner.NextAttempt(), false
 		c.attempt = newAttempt(c.lock, c.owner, c.signal)
+		c.attempt.mayShare = c.round == nil && c.lock.kind != wire.Multi && verb != wire.Resume && !c.followed
 	}
-	a, terms, now := c.attempt, &c.lock.terms, c.client.now()
-	r := a.newRound(now, verb, claim.Win{Slots: c.slots, Fence: fence})
-	r.Life, r.Urgency, r.listener = max(terms.FirstLife(), terms.MinHold), urgency, asker{a}
+	a, now := c.attempt, c.client.now()
+	r := a.newRound(now, verb, claim.Win{Fence: fence})
+	r.Life, r.Urgency, r.listener = c.lock.firstLife(), urgency, asker{a}
 	r.Heavy = c.obstacle != nil || verb == wire.Confirm
 	if verb != wire.Queue {
 		r.signal = c.signal
@@ -88,11 +83,10 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	if deadline, bounded := ctx.Deadline(); bounded {
 		r.Deadline = now.Mono + time.Until(deadline)
 	}
-	if c.lock.weight > 1 && verb != wire.Confirm && verb != wire.Move {
-		r.Subject = strconv.Itoa(c.lock.weight)
-	}
 	if verb == wire.Resume {
-		c.describeResume(r)
+		r.Details = c.detached()
+	} else if (verb == wire.Take || verb == wire.Queue) && !c.lock.takesHandOff() {
+		r.Details = wire.WakeOnly{}
 	}
 	a.mu.Lock()
 	a.latest, c.round = r, r
@@ -167,13 +161,16 @@ func (c *call) fewRoundTrips() time.Duration {
 	return max(2*(c.client.now().Mono-c.round.began.Mono), 2*c.lock.part.Latency(), c.backoff)
 }
 
-// conclude begins the lease of an attempt that has a majority. If the fence is
-// not proven, or much of the validity is spent, it takes one more round. It
+// conclude begins the lease of an attempt that has a majority. A permit may need a census. If the
+// fence is not proven, or much of the validity is spent, it takes one more round. It
 // reports false if that fails, and the attempt must then be given up.
 func (c *call) conclude(ctx context.Context) (bool, error) {
+	if fits, err := c.count(ctx); !fits {
+		return false, err
+	}
 	fence, begun := c.begin(2 * c.lock.terms.Validity / 3)
-	if begun || c.slots.More == "" && c.lock.weight > 1 { // Its majority has run out, and with it the slots to confirm.
-		return begun, nil
+	if begun {
+		return true, nil
 	}
 	r := c.send(ctx, wire.Confirm, fence, panel.FollowUp)
 	err := r.await(ctx, func(votes tally) bool {
@@ -194,7 +191,7 @@ func (c *call) conclude(ctx context.Context) (bool, error) {
 }
 
 // begin starts the lease if its fence is proven and at least so much validity is
-// left. It fixes c.slots, and returns the proven fence or 0.
+// left. It returns the proven fence or 0.
 func (c *call) begin(least time.Duration) (fence uint64, begun bool) {
 	a := c.attempt
 	now := a.enter()
@@ -202,10 +199,7 @@ func (c *call) begin(least time.Duration) (fence uint64, begun bool) {
 	if c.client.closed() {
 		return 0, false
 	}
-	win, majority := a.claim.Begin(now, least)
-	if majority {
-		c.slots = win.Slots
-	}
+	win := a.claim.Begin(now, least)
 	if a.claim.Phase() != claim.Held {
 		return win.Fence, false
 	}
@@ -223,6 +217,7 @@ func (c *call) abandon() (a *attempt, sent bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.claim.Abandon()
+	c.owner = a.owner
 	return a, a.sent
 }
 
@@ -242,7 +237,7 @@ func (c *call) withdraw() {
 		r.To &^= c.round.saying(wire.Held)
 	}
 	if c.resumes != nil {
-		r.Verb, r.Subject, r.Memo.Since, r.Heavy = wire.Restore, c.resumes.Value.String(), c.resumes.Since, true
+		r.Verb, r.Details, r.Heavy = wire.Restore, c.detached(), true
 	}
 	r.postRelease()
 }
@@ -286,10 +281,12 @@ const (
 
 // verdict is the reading of a round that did not give a majority.
 type verdict struct {
-	outcome outcome
-	err     error
-	short   bool // A majority granted, but that was not enough, and no rival is the reason.
-	older   bool // An older ticket was in the way.
+	outcome    outcome
+	err        error
+	short      bool // A majority granted, but that was not enough, and no rival is the reason.
+	older      bool // An older ticket was in the way.
+	unfinished bool // A node is still removing the dead, and should be asked again at once.
+	place      int  // Of the name that is in the way.
 	// announced is how long the name can free only by a release, which sends a message.
 	announced time.Duration
 	frees     time.Duration // When expiry alone frees a majority; 0 if unknown.
@@ -300,7 +297,7 @@ func (c *call) judge() verdict {
 	if !votes.reached() {
 		return verdict{outcome: outcomeNoQuorum, err: c.round.noQuorum("granted")}
 	}
-	v, ticket := verdict{outcome: outcomeSplit, err: ErrHeld}, c.owner.Ticket()
+	v, ticket := verdict{outcome: outcomeSplit, err: ErrHeld}, c.round.Value.Owner.Ticket()
 	if c.attempt != nil && c.progress().Short {
 		err := c.round.notEnough("granted", nil)
 		if votes.no == 0 {
@@ -326,10 +323,11 @@ func (c *call) judge() verdict {
 			commonest = held
 		}
 		v.older = v.older || held.Ticket < ticket // A foreign holder has none, and is older.
-		lives, foreign = append(lives, held.Life), foreign || held.Ticket == ""
+		foreign = foreign || held.Ticket == ""
+		lives, v.unfinished = append(lives, held.Life), v.unfinished || held.Identity == wire.Unfinished
 	}
 	if commonest != nil && errors.Is(v.err, ErrHeld) {
-		v.err = &heldError{commonest, c.client.now().Wall}
+		v.err, v.place = &heldError{commonest, c.client.now().Wall}, min(commonest.Place, len(c.lock.names)-1)
 	}
 	slices.Sort(lives)
 	if needed := votes.quorum() - votes.yes; needed > 0 && needed <= len(lives) {
@@ -357,10 +355,14 @@ func (c *call) try(ctx context.Context) error {
 		if giveUp == 0 {
 			giveUp = c.client.now().Mono + c.client.config.NodeTimeout
 		}
-		skipped := c.skipSlots()
 		v := c.judge()
 		if c.round.Verb == wire.Confirm { // The grant could not be confirmed.
 			v.err = c.obstacle
+		}
+		if v.unfinished && c.resumes == nil {
+			c.withdraw()
+			giveUp = 0
+			continue
 		}
 		if v.outcome == outcomeHeld {
 			c.resumes = nil // The detached value has lost its majority: swapping it back would only strand it.
@@ -373,21 +375,15 @@ func (c *call) try(ctx context.Context) error {
 			c.round.awaitStragglers(ctx, c.client.now())
 			return c.round.noQuorum("granted")
 		}
-		full := c.triedAllSlots()
-		if full || v.older && c.resumes == nil {
+		if c.full || v.older && c.resumes == nil {
 			yields++
 		}
 		if c.obstacle = v.err; v.outcome == outcomeHeld || yields == maxYields || c.client.now().Mono > giveUp {
 			return v.err
 		}
 		pause := c.backOff()
-		switch {
-		case full: // New holders clear the slots that they did not win when they spread.
-			pause += c.fewRoundTrips() + claim.SpreadDelay
-		case v.older:
+		if c.full || v.older {
 			pause += c.fewRoundTrips()
-		case skipped:
-			continue
 		}
 		if c.client.pause(ctx, pause) != nil {
 			return c.stopped(ctx)
@@ -397,8 +393,9 @@ func (c *call) try(ctx context.Context) error {
 
 // tryOnce makes one attempt that does not queue.
 func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
+	c.full = false
 	won, err := c.ask(ctx, verb)
-	if !won && err == nil && (c.leadsSplit() || c.lock.weight > 1 && c.mustChoose()) {
+	if !won && err == nil && c.leadsSplit() {
 		won, err = c.move(ctx)
 	}
 	if !won {
@@ -410,37 +407,23 @@ func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
 // leadsSplit reports that a try for one name has some nodes, and that only younger
 // tickets have others. Those will withdraw, and it can claim their nodes.
 func (c *call) leadsSplit() bool {
-	handsOff := c.lock.kind != wire.Multi && c.round.Life <= c.lock.terms.Guard // As for a waiter; see lua/acquire.lua.
-	if c.round.Verb != wire.Try || c.lock.kind.Shared() || !handsOff || c.progress().Holding == 0 {
+	if c.round.Verb != wire.Try || c.lock.kind.Shared() || !c.lock.takesHandOff() || c.progress().Holding == 0 {
 		return false
 	}
 	v := c.judge()
 	return v.outcome == outcomeSplit && !v.older
 }
 
-// skipSlots moves on after a majority offered different slots, and reports whether it did.
-func (c *call) skipSlots() bool {
-	permits := c.lock.permits
-	if permits < 2 {
-		return false
+// move asks for the nodes that younger tries have. Those are about to leave, so it waits a little for hand-offs.
+func (c *call) move(ctx context.Context) (bool, error) {
+	r := c.send(ctx, wire.Move, 0, panel.FollowUp)
+	c.queued = true
+	err := r.await(ctx, func(votes tally) bool {
+		return c.progress().Majority || votes.reached() || votes.unreachable() || c.client.closed()
+	})
+	if err != nil {
+		return false, c.stopped(ctx)
 	}
-	if c.lock.weight > 1 { // Offers of several slots can differ in any of them.
-		c.slots = claim.Slots{First: rand.IntN(permits)}
-		return false
-	}
-	now := c.attempt.enter()
-	skip, offered := c.attempt.claim.SlotsToSkip(now, c.slots.First, permits)
-	c.attempt.leave(now)
-	c.slots.First, c.skipped = (c.slots.First+skip)%permits, c.skipped+skip
-	return offered
-}
-
-// triedAllSlots reports, once for each time, that no slot is free on a majority.
-// One failed pass over the slots may be contention, so it requires two.
-func (c *call) triedAllSlots() bool {
-	if c.skipped == 0 || c.skipped < 2*c.lock.permits {
-		return false
-	}
-	c.skipped = 0
-	return true
+	s, err := c.sleep(ctx, c.fewRoundTrips()*3/2)
+	return s.Majority, err
 }

@@ -27,7 +27,7 @@ var (
 
 type attempt struct {
 	lock    *lock
-	owner   wire.Owner
+	owner   wire.Owner // Constant once something has been sent.
 	visit   watchdog.Entry
 	reached claim.NodeSet        // The panel's: the nodes that may have run something for it.
 	changed atomic.Pointer[lock] // Set under mu, by Downgrade and Proclaim.
@@ -39,7 +39,7 @@ type attempt struct {
 
 	// While it asks.
 	signal      chan struct{} // Wakes its lock call.
-	entryLife   time.Duration // That of its latest queue entry, or 0 for the default.
+	mayShare    bool          // It is its call's first, and may take the owner of one that leaves with it.
 	latest      *round        // No earlier acquire may be sent any more.
 	firstWriter uint64        // For a reader: the earliest arrival of another kind that a node has in line, or 0.
 	sent        bool          // Something has left for the nodes.
@@ -57,9 +57,9 @@ type attempt struct {
 }
 
 func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
-	a := &attempt{lock: l, owner: owner, signal: signal, claim: claim.New(&l.terms, &l.part.View().Rule)}
+	a := &attempt{lock: l, signal: signal, claim: claim.New(&l.terms, &l.part.View().Rule)}
 	a.visit.Lease, a.first.attempt = a, a
-	l.client.register(a)
+	l.client.register(a, owner)
 	return a
 }
 
@@ -152,9 +152,7 @@ func (a *attempt) receive(from int, m wire.Message, trustedSince time.Duration) 
 	a.lock.client.fences.observe(max(m.Floor, m.Fence))
 	now := a.enter()
 	if m.News == wire.NewsGrant && m.Owner == a.owner {
-		least, _ := a.lock.part.fenceLead(now)
-		a.claim.HandOff(now, from, m.Proposal, claim.Offer{Floor: max(m.Floor, least), Fence: m.Fence, Slots: slotsOf(m.Terms), Since: m.Since}, trustedSince)
-		a.noteWriter(m.Terms)
+		a.claim.HandOff(now, from, m.Proposal, a.offerOf(m.Grant, now), trustedSince)
 	} else {
 		a.claim.Wake()      // Also for an earlier attempt, whose give-back leaves the key free.
 		a.claim.Spread(now) // A holder is woken when a node has room for it.
@@ -162,15 +160,17 @@ func (a *attempt) receive(from int, m wire.Message, trustedSince time.Duration) 
 	a.leave(now)
 }
 
-func slotsOf(terms wire.Terms) claim.Slots {
-	return claim.Slots{First: terms.Slot, More: terms.MoreSlots}
-}
-
-// noteWriter needs a.mu.
-func (a *attempt) noteWriter(terms wire.Terms) {
-	if terms.FirstWriter != 0 {
-		a.firstWriter = min(cmp.Or(a.firstWriter, terms.FirstWriter), terms.FirstWriter)
+// offerOf takes a node's grant. It needs a.mu.
+func (a *attempt) offerOf(grant wire.Grant, now claim.Instant) claim.Offer {
+	if grant.FirstWriter != 0 {
+		a.firstWriter = min(cmp.Or(a.firstWriter, grant.FirstWriter), grant.FirstWriter)
 	}
+	least, _ := a.lock.part.fenceLead(now)
+	offer := claim.Offer{Floor: max(grant.Floor, least), Fence: grant.Fence, Since: grant.Since}
+	if a.lock.terms.Size > 0 {
+		offer.Company = claim.Company{Digest: grant.Digest, Lapses: grant.Lapses, Quiet: a.lock.client.validity(grant.Quiet)}
+	}
+	return offer
 }
 
 // revoke gives the attempt up at ForceUnlock's word.
@@ -192,24 +192,19 @@ func (a *attempt) interrupt() {
 func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *round {
 	l := a.held()
 	r := newRound(l.part.Panel, now, wire.Op{Verb: verb, Names: l.names, Value: l.value(a.owner, win)})
-	if verb == wire.Confirm || verb == wire.Move {
-		r.Subject = win.Slots.More
-	}
 	r.Reached, r.Locks, r.Obsolete = &a.reached, true, &a.over
 	return r
 }
 
 // hear applies an answer to an acquire or a renewal, and returns it as it counts.
-// The floor is what a plain yes says of the nodes' marks.
-func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor uint64) voter.Answer {
+func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
 	if answer.Plain() && a.over.Load() { // The last nodes often answer after the unlock.
 		return answer
 	}
 	client := a.lock.client
-	vote := claim.Vote{Until: r.sent.Add(r.validity), Offer: claim.Offer{Floor: floor, Fence: r.Value.Fence, Slots: claim.Slots{First: r.Value.Slot}}}
-	vote.Offer.Since = r.Memo.Since
-	if r.Verb == wire.Confirm {
-		vote.Offer.Slots.More = r.Subject
+	vote, grant := claim.Vote{Until: r.sent.Add(r.validity)}, wire.Grant{Floor: claim.UnknownFloor, Fence: r.Value.Fence}
+	if r.Verb != wire.Confirm { // A plain yes says that the name's mark was lower, and that nobody else was there.
+		grant.Floor, grant.Terms = grant.Fence-1, wire.Alone
 	}
 	cause := errLate
 	if doubt := answer.Doubt; doubt != nil {
@@ -235,29 +230,19 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer, floor
 		vote.Weight, cause = claim.OnlyExtends, errLostKey
 	case answer.Says(wire.Granted):
 		client.fences.observe(max(reply.Floor, reply.Fence))
-		if vote.Offer.Floor, vote.Offer.Fence = reply.Floor, reply.Fence; reply.HasSlots {
-			vote.Offer.Slots = slotsOf(reply.Terms)
-		}
-		vote.Offer.Since = cmp.Or(reply.Since, r.Memo.Since)
-		vote.Offer = vote.Offer.AsOf(r.sent, a.lock.terms.Guard)
+		grant = reply.Grant
 	case reply != nil:
 		return voter.Answer{Err: wire.Nonsense([]string{string(reply.Word)})}
 	}
 	now := a.enter()
-	if answer.Reply != nil {
-		a.noteWriter(answer.Reply.Terms)
-	}
-	least, _ := a.lock.part.fenceLead(now)
-	vote.Offer.Floor = max(vote.Offer.Floor, least)
+	grant.Since = cmp.Or(grant.Since, r.Value.Since)
+	vote.Offer = a.offerOf(grant, now).AsOf(r.sent, a.lock.terms.Guard)
 	if !a.claim.Confirm(now, nodes, vote) {
 		answer = voter.Answer{Err: cause, Doubt: answer.Doubt}
 	}
 	a.leave(now)
 	return answer
 }
-
-// promptGrant is how long after a call's arrival that still serves as the time of its grant.
-const promptGrant = 10 * time.Millisecond
 
 // asker listens to the rounds of an attempt that has not won.
 type asker struct{ *attempt }
@@ -269,31 +254,30 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 	if a.claim.Phase() != claim.Asking || r != a.latest && r.Verb != wire.Queue {
 		return false
 	}
-	if r.Value.Fence == 0 {
-		r.Value.Fence = a.lock.part.proposeFence(r, now)
+	l := a.lock
+	if r.Value.Since = now.Wall.Truncate(time.Millisecond); r.Value.Fence == 0 {
+		r.Value.Fence = l.part.proposeFence(r, now, l.bucket)
 	}
-	if (r.Verb == wire.Take || r.Verb == wire.Queue) && len(r.Names) == 1 {
-		r.Moment = a.lock.entryLife()
+	if a.mayShare && !a.sent {
+		if r.Value.Owner = l.part.shareOwner(r.Value); r.Value.Owner != a.owner {
+			l.client.register(a.attempt, r.Value.Owner)
+		}
+	}
+	if r.Verb == wire.Take || r.Verb == wire.Queue {
+		r.Entry = l.entryLife()
 	}
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, r.Verb != wire.Queue)
 	}
-	if waited := r.began.Wall - time.Duration(a.owner.Arrival)*time.Microsecond; waited > promptGrant && r.Verb != wire.Queue {
-		r.Memo.Since = now.Wall.Truncate(time.Millisecond)
-	}
-	a.entryLife = r.Moment
 	r.sent, r.validity, a.sent = now, a.lock.terms.Validity, true
 	return true
 }
 
 func (a asker) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
-	switch r.Verb {
-	case wire.Queue:
+	if r.Verb == wire.Queue {
 		return answer
-	case wire.Confirm:
-		return a.attempt.hear(r, nodes, answer, claim.UnknownFloor)
 	}
-	return a.attempt.hear(r, nodes, answer, r.Value.Fence-1)
+	return a.attempt.hear(r, nodes, answer)
 }
 
 func (asker) counted(*round, tally, tally) {}
@@ -322,16 +306,12 @@ func (a renewer) prepare(r *round, sent claim.Instant) bool {
 	}
 	r.Life, r.SpreadTo = max(life, a.claim.HoldLeft(sent)), r.To&^a.claim.Live(now)
 	l := a.held()
-	r.Value.Kind, r.Value.Proposal, r.Memo = l.kind, l.proposal, wire.Memo{Version: l.version, Since: a.win.Since}
+	r.Value = l.value(a.owner, a.win)
 	if l.kind != a.lock.kind {
-		r.HandOn = a.lock.part.proposeFence(r, sent) // For the readers that it lets in.
+		r.HandOn = a.lock.part.proposeFence(r, sent, l.bucket) // For the readers that it lets in.
 	}
 	a.claim.Renewing(sent)
 	return true
-}
-
-func (a renewer) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
-	return a.attempt.hear(r, nodes, answer, claim.UnknownFloor)
 }
 
 // counted has a failed renewal tried again. A key found gone is spread again, but

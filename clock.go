@@ -85,28 +85,39 @@ func (p *partition) fenceLead(now claim.Instant) (floor uint64, clock claim.Inst
 	return floor, clock
 }
 
-// proposal is a partition's latest fence. Only whoever forms its batch uses it.
+// proposal is what operations of one verb share that leave together, so that the script can run
+// them as one: their fence, and for new calls their whole value. Only whoever forms a batch uses it.
 type proposal struct {
-	batch  uint64
-	verb   wire.Verb
-	fence  uint64
-	shared map[string]bool // The names that readers or permits have it for.
+	batch uint64
+	verb  wire.Verb
+	fence uint64
+	value wire.Value                // That of the latest new call with an owner of its own.
+	taken [wire.Buckets / 64]uint64 // The buckets of the names that have it.
 }
 
-// proposeFence returns the fence for r, which is leaving. Operations of one verb that leave
-// together have the same, so that the script can run them as one. Two that could both be
-// granted on one name do not: the second would need another round to prove its fence.
-func (p *partition) proposeFence(r *round, now claim.Instant) uint64 {
-	last, shares := &p.proposal, r.Value.Kind.Shared()
-	if last.batch != r.Batch || last.verb != r.Verb || shares && last.shared[r.Names[0]] {
+// proposeFence returns the fence for r, which is leaving. Two operations in one bucket that could both be
+// granted get different ones: the second would need another round to prove its fence.
+func (p *partition) proposeFence(r *round, now claim.Instant, bucket wire.Bucket) uint64 {
+	last := &p.proposal
+	word, bit := &last.taken[bucket%wire.Buckets/64], uint64(1)<<(bucket%64)
+	if last.batch != r.Batch || last.verb != r.Verb || *word&bit != 0 && (!r.Undoes || r.Value.Kind.Shared()) {
 		_, clock := p.fenceLead(now)
-		last.batch, last.verb, last.fence = r.Batch, r.Verb, p.client.fences.next(clock)
-		clear(last.shared)
+		*last = proposal{batch: r.Batch, verb: r.Verb, fence: p.client.fences.next(clock)}
 	}
-	if shares {
-		last.shared[r.Names[0]] = true
-	}
+	*word |= bit
 	return last.fence
+}
+
+// shareOwner returns the owner for a new call on one name, which has just been given its fence. That is
+// the owner of another call with the same value, if both arrived within a millisecond.
+func (p *partition) shareOwner(value wire.Value) wire.Owner {
+	const together = uint64(time.Millisecond / time.Microsecond)
+	own, last := value.Owner, &p.proposal
+	if value.Owner = last.value.Owner; value != last.value || max(own.Arrival, value.Owner.Arrival)-min(own.Arrival, value.Owner.Arrival) > together {
+		value.Owner = own
+		last.value = value
+	}
+	return value.Owner
 }
 
 // ticketClock gives each lock call its arrival. Arrivals rise, but follow a clock

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/node"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 // Input past these limits is refused with [ErrInvalid] before any I/O.
@@ -20,7 +21,7 @@ const (
 	MaxNodes      = 15
 	MaxNameLen    = 1024 // In bytes; also for a prefix, a label and an election's value.
 	MaxNames      = 1000 // In one MultiMutex.
-	MaxPermits    = 10000
+	MaxPermits    = wire.MaxPermits
 	MaxPartitions = 1024
 	MinTTL        = 10 * time.Millisecond
 	MaxTTL        = 365 * 24 * time.Hour

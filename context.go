@@ -148,7 +148,7 @@ func (l *lock) reenter(ctx context.Context, wait bool) (*Lease, error) {
 
 func notCovered(outer, inner *lock) error {
 	if outer.kind == wire.Election && inner.kind == wire.Election {
-		return invalid("the context already leads this election, with the value %.40q: use Proclaim to change the value", outer.proposal)
+		return invalid("the context already leads this election, with the value %.40q: use Proclaim to change the value", outer.proclaimed)
 	}
 	return invalid("the context already has a lease (%s) on %q that covers only part of this lock (%s), so the call could wait for itself: unlock that lease first",
 		kinds[outer.kind], outer.name, kinds[inner.kind])
@@ -160,7 +160,7 @@ func (l *lock) covers(inner *lock) bool {
 	case wire.Semaphore:
 		return false
 	case wire.Election:
-		return l.kind == wire.Election && l.proposal == inner.proposal
+		return l.kind == wire.Election && l.proclaimed == inner.proclaimed
 	case wire.Read:
 		return l.kind != wire.Semaphore
 	default:

@@ -36,7 +36,7 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 
 func (e *Election) candidate(value string) *lock {
 	l := e.lock
-	l.proposal, l.err = value, cmp.Or(l.err, checkText("the value", value))
+	l.proclaimed, l.err = value, cmp.Or(l.err, checkText("the value", value))
 	return &l
 }
 
@@ -115,7 +115,7 @@ func (s *scene) leader() Leader {
 	if s.sole.Kind != wire.Election {
 		return Leader{}
 	}
-	return Leader{Value: s.sole.Proposal, Fence: s.sole.Fence}
+	return Leader{Value: s.sole.Proclaimed, Fence: s.sole.Fence}
 }
 
 // successor takes the scenes up to that monotonic time, and returns the first leader among them.

@@ -124,7 +124,7 @@ func (e *heldError) Error() string {
 	if quoted := strconv.Quote(label); quoted != `"`+label+`"` {
 		label = quoted
 	}
-	text, age := "held by "+label, e.now-holder.GrantedAt(e.now)
+	text, age := "held by "+label, e.now-holder.GrantedAt()
 	switch {
 	case age >= time.Second:
 		text += " for " + age.Truncate(time.Second).String()

@@ -265,7 +265,9 @@ func (p *partition) probeOptional(ctx context.Context, v *voter.Voter, hasChanne
 	var probing sync.WaitGroup
 	for i, command := range optionalCommands {
 		if hasChannel || !command.usesChannel { // Otherwise the channel would be denied, and not the command.
-			probing.Go(func() { answers[i] = p.askAlone(ctx, v, wire.Op{Verb: wire.Probe, Subject: command.name}) })
+			probing.Go(func() {
+				answers[i] = p.askAlone(ctx, v, wire.Op{Verb: wire.Probe, Details: wire.Command(command.name)})
+			})
 		}
 	}
 	probing.Wait()
@@ -307,7 +309,11 @@ func (c *Client) Bootstrap(ctx context.Context) error {
 func (p *partition) bootstrap(ctx context.Context, identities []string) error {
 	answers := make([]voter.Answer, len(p.Voters))
 	p.Each(func(v *voter.Voter) {
-		answers[v.Index] = p.askAlone(ctx, v, wire.Op{Verb: wire.Bootstrap, Subject: identities[v.Index]})
+		op := wire.Op{Verb: wire.Bootstrap}
+		if identities[v.Index] != "" {
+			op.Details = wire.Server(identities[v.Index])
+		}
+		answers[v.Index] = p.askAlone(ctx, v, op)
 	})
 	var silent, used []*NodeError
 	for i, a := range answers {

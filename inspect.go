@@ -5,15 +5,18 @@ package redlock
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
+
+// namedWaiters bounds Status.Queue.
+const namedWaiters = 100
 
 // Status is a lock as the nodes showed it. It may be out of date at once.
 type Status struct {
@@ -149,7 +152,7 @@ func (l *lock) survey(ctx context.Context, op wire.Op) (*round, survey, error) {
 func (p *partition) readSurvey(r *round) survey {
 	_, answers := r.snapshot()
 	s := survey{views: make([]NodeStatus, len(answers)), stored: make([][]wire.Holder, len(answers)), rule: &r.panel.View().Rule}
-	now := p.client.now()
+	bucket := wire.BucketOf(r.Names[0])
 	for i, a := range answers {
 		view := &s.views[i]
 		switch {
@@ -158,9 +161,14 @@ func (p *partition) readSurvey(r *round) survey {
 		case a.Reply == nil:
 			view.Err = wire.Nonsense(nil)
 		default:
-			*view, s.stored[i] = viewOf(a.Reply, now), a.Reply.Holders
-			if len(a.Reply.Queue) > len(s.queue) {
-				s.queue = a.Reply.Queue
+			s.stored[i] = slices.DeleteFunc(slices.Clone(a.Reply.Holders), func(h wire.Holder) bool { return h.Life < 0 })
+			queue := distinctWaiters(a.Reply.Waiters)
+			*view = NodeStatus{Held: a.Reply.Word != wire.Free, Foreign: a.Reply.Word == wire.Foreign, TimeLeft: a.Reply.Life, Waiters: len(queue)}
+			for _, h := range s.stored[i] {
+				view.Holders = append(view.Holders, holderOf(h, bucket))
+			}
+			if len(queue) > len(s.queue) {
+				s.queue = queue
 			}
 		}
 		view.Addr, view.Guarded = r.panel.Voters[i].Addr, a.Guarded() || lostKey(a) != nil
@@ -177,23 +185,27 @@ func (p *partition) readSurvey(r *round) survey {
 // sure reports whether every holder shows in some view.
 func (s survey) sure() bool { return s.rule.Enough(s.knowing, s.proven) }
 
-func viewOf(reply *wire.Reply, now claim.Instant) NodeStatus {
-	view := NodeStatus{Held: reply.Word != wire.Free, Foreign: reply.Word == wire.Foreign, TimeLeft: reply.Life, Waiters: reply.Waiters}
-	for _, h := range reply.Holders {
-		view.Holders = append(view.Holders, holderOf(h, now))
+// distinctWaiters counts one client's readers as one waiter, and so its permits.
+func distinctWaiters(all []wire.Value) (distinct []wire.Value) {
+	seen := map[wire.Value]bool{}
+	for _, waiter := range all {
+		who := wire.Value{Kind: waiter.Kind, Owner: wire.Owner{Client: waiter.Owner.Client}}
+		if !waiter.Kind.Shared() || !seen[who] {
+			distinct, seen[who] = append(distinct, waiter), true
+		}
 	}
-	return view
+	return distinct
 }
 
-func holderOf(h wire.Holder, now claim.Instant) Holder {
-	holder := Holder{
-		ID: h.Owner.String(), Kind: kinds[h.Kind], Label: h.Label, Value: h.Proposal, Fence: h.Fence, TimeLeft: h.Life, Nodes: 1,
-		Since: unixEpoch.Add(h.GrantedAt(now.Wall)),
+// holderOf takes a holder of a name in that bucket. Calls on other names may have the same owner, so the id has both.
+func holderOf(h wire.Holder, bucket wire.Bucket) Holder {
+	if h.Kind == wire.Multi {
+		bucket = 0
 	}
-	if h.Kind == wire.Semaphore {
-		holder.Weight, holder.Permits = h.Weight, h.Permits
+	return Holder{
+		ID: fmt.Sprintf("%s:%03x", h.Owner, bucket), Kind: kinds[h.Kind], Label: h.Label, Value: h.Proclaimed, Fence: h.Fence,
+		TimeLeft: h.Life, Nodes: 1, Since: unixEpoch.Add(h.GrantedAt()), Weight: int(h.Weight), Permits: int(h.Size),
 	}
-	return holder
 }
 
 // count returns how many views satisfy is.
@@ -318,7 +330,7 @@ func (s survey) status(name string) Status {
 		ticket := waiter.Owner.Ticket()
 		if _, holds := slices.BinarySearchFunc(status.Holders, ticket, func(h Holder, ticket string) int { return cmp.Compare(h.ID[:len(ticket)], ticket) }); holds {
 			status.Waiters--
-		} else {
+		} else if len(status.Queue) < namedWaiters {
 			status.Queue = append(status.Queue, waiter.Label)
 		}
 	}
@@ -333,11 +345,11 @@ func (s survey) status(name string) Status {
 // lookAgainIn is how long a watcher that hears from those nodes can rely on their messages.
 func (s survey) lookAgainIn(present *scene, audible claim.NodeSet) time.Duration {
 	const least = 100 * time.Millisecond // A short TTL that is renewed must not cause a stream of looks.
-	pause := line.LostMessage
+	pause := lostMessage
 	switch {
 	case present.err != nil || audible.Count() < claim.Majority(len(s.views)):
 		pause = pollInterval
-	case present.status.Foreign || slices.ContainsFunc(slices.Concat(s.stored...), func(h wire.Holder) bool { return !h.Recorded }):
+	case present.status.Foreign:
 		pause = silentHolderPause
 	}
 	lives := []time.Duration{present.status.TimeLeft}

@@ -160,7 +160,7 @@ func (l *Lease) proclaim(ctx context.Context, value string) error {
 		return err
 	}
 	leader := *a.held()
-	leader.proposal, leader.version = value, leader.version+1
+	leader.proclaimed, leader.version = value, leader.version+1
 	a.changed.Store(&leader)
 	return l.renewNow(ctx, now)
 }
@@ -326,7 +326,7 @@ func (l *Lease) endContexts() {
 // release is the last round of an attempt that is over.
 type release struct {
 	*round
-	part *partition
+	lock *lock
 }
 
 // await posts the release, and waits until a majority has answered or cannot. It
@@ -346,7 +346,7 @@ func (r release) await(had claim.NodeSet) (gone bool) {
 // release returns a round that is kept, through outages too, for every node that
 // may have run something for the attempt.
 func (a *attempt) release(now claim.Instant, verb wire.Verb) release {
-	r := release{a.newRound(now, verb, a.win), a.lock.part}
+	r := release{a.newRound(now, verb, a.win), a.lock}
 	r.Undoes, r.Heavy, r.Locks, r.Obsolete = true, verb != wire.Release, false, nil
 	return r
 }
@@ -356,18 +356,18 @@ func (r release) postRelease() {
 	if r.To == 0 {
 		return
 	}
-	r.Urgency, r.listener = panel.FollowUp, releaser{r.part}
-	r.part.client.busy.Add(1)
+	r.Urgency, r.listener = panel.FollowUp, releaser{r.lock}
+	r.lock.client.busy.Add(1)
 	r.post()
 }
 
 // releaser listens to releases.
-type releaser struct{ *partition }
+type releaser struct{ *lock }
 
 // prepare proposes one fence to all nodes for a hand-off. If each chose its own,
 // they would not agree.
 func (p releaser) prepare(r *round, now claim.Instant) bool {
-	r.HandOn = p.proposeFence(r, now)
+	r.HandOn = p.part.proposeFence(r, now, p.bucket)
 	return true
 }
 

@@ -92,14 +92,15 @@ type lock struct {
 	client *Client
 	part   *partition
 	options
-	kind     wire.Kind
-	name     string   // For people.
-	names    []string // Sorted and distinct.
-	line     string   // The same for calls that queue behind each other in this client.
-	permits  int      // A semaphore's.
-	proposal string   // A campaign's value.
-	version  uint64   // How often Proclaim has changed it.
-	err      error    // Why every call is invalid.
+	kind       wire.Kind
+	name       string      // For people.
+	names      []string    // Sorted and distinct.
+	line       string      // The same for calls that queue behind each other in this client.
+	bucket     wire.Bucket // The name's, or manyBuckets.
+	permits    int         // A semaphore's.
+	proclaimed string      // A campaign's value.
+	version    uint64      // How often Proclaim has changed it.
+	err        error       // Why every call is invalid.
 }
 
 // set describes a lock on names, which it keeps and may reorder.
@@ -124,7 +125,7 @@ func (l *lock) setNames(names []string) (err error) {
 	if len(l.names) == 0 || len(l.names) > MaxNames {
 		return invalid("there are %d names, and there must be 1 to %d", len(l.names), MaxNames)
 	}
-	l.name, l.line = l.names[0], l.names[0]
+	l.name, l.line, l.bucket = l.names[0], l.names[0], wire.BucketOf(l.names[0])
 	for _, name := range l.names {
 		if err := checkName(name); err != nil {
 			l.name = name
@@ -137,7 +138,7 @@ func (l *lock) setNames(names []string) (err error) {
 		if len(l.names) > shown {
 			l.name += fmt.Sprintf(" and %d more", len(l.names)-shown)
 		}
-		l.line = wire.Digest(l.names)
+		l.line, l.bucket = wire.Digest(l.names), manyBuckets
 	}
 	l.part, err = l.client.partitionOf(l.names)
 	return err
@@ -156,9 +157,17 @@ func checkName(name string) error {
 // value returns what an attempt at l writes.
 func (l *lock) value(owner wire.Owner, win claim.Win) wire.Value {
 	return wire.Value{
-		Kind: l.kind, Owner: owner, Fence: win.Fence, Slot: win.Slots.First, Permits: l.permits, Proposal: l.proposal, Label: l.label,
+		Kind: l.kind, Owner: owner, Fence: win.Fence, Since: win.Since, Version: l.version,
+		Weight: int32(l.weight), Size: int32(l.permits), Proclaimed: l.proclaimed, Label: l.label,
 	}
 }
+
+// firstLife is what an acquire asks for.
+func (l *lock) firstLife() time.Duration { return max(l.terms.FirstLife(), l.terms.MinHold) }
+
+// takesHandOff reports whether a release may give the key straight to a waiter for l. It
+// may if a waiter that freezes in line then costs no more than a holder that dies.
+func (l *lock) takesHandOff() bool { return l.kind != wire.Multi && l.firstLife() <= l.terms.Guard }
 
 // acquire is Lock if wait is set, and else TryLock.
 func (l *lock) acquire(ctx context.Context, wait bool) (*Lease, error) {

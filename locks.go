@@ -137,6 +137,9 @@ func (c *Client) Semaphore(name string, permits int, opts ...Option) *Semaphore 
 	s := new(Semaphore)
 	s.lock.set(c, wire.Semaphore, opts, name)
 	s.lock.permits = permits
+	if len(c.dialers) > 1 {
+		s.lock.terms.Size = permits
+	}
 	if permits < 1 || permits > MaxPermits {
 		s.lock.err = invalid("there are %d permits, and there must be 1 to %d", permits, MaxPermits)
 	} else if weight := s.lock.weight; weight < 1 || weight > permits {

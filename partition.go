@@ -4,6 +4,7 @@ package redlock
 // node. A client has one, unless Config.Partitions spreads the names over a Cluster.
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"sync"
@@ -23,6 +24,7 @@ type partition struct {
 	slot     int // On a Cluster.
 	awaited  line.Awaited
 	proposal proposal
+	censuses censuses
 }
 
 // connect starts the panels, which connect in the background.
@@ -49,7 +51,7 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 		c.panels = append(c.panels, panel.New(c.dialers, settings(place, ""), panel.Unheeded{}, nil))
 	}
 	for _, place := range places {
-		p := &partition{client: c, slot: wire.Slot(place.Cluster), proposal: proposal{shared: map[string]bool{}}}
+		p := &partition{client: c, slot: wire.Slot(place.Cluster), censuses: censuses{next: map[string]*census{}}}
 		p.Panel = panel.New(c.dialers, settings(place, c.id), panelEvents{c}, c.panels[:len(witnesses)])
 		c.partitions, c.panels = append(c.partitions, p), append(c.panels, p.Panel)
 	}
@@ -147,7 +149,7 @@ func (c panelEvents) Message(from int, message wire.Message, trustedSince time.D
 		return
 	}
 	c.mu.Lock()
-	a := c.attempts[message.Owner.Call()]
+	a := cmp.Or(c.attempts[attemptKey{message.Owner.Call(), message.Bucket}], c.attempts[attemptKey{message.Owner.Call(), manyBuckets}])
 	c.mu.Unlock()
 	if a != nil {
 		a.receive(from, message, trustedSince)

@@ -3,6 +3,7 @@ package redlock
 // The tally of a vote, and one round: an operation sent to every node at once.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -91,6 +92,10 @@ func (r *round) Prepare(now claim.Instant) bool {
 
 // Answer counts the one answer of each of nodes.
 func (r *round) Answer(nodes claim.NodeSet, answer voter.Answer) {
+	if answer.Reply != nil && answer.Reply.Next != "" {
+		r.readOn(nodes, answer)
+		return
+	}
 	if r.listener != nil {
 		answer = r.listener.hear(r, nodes, answer)
 	}
@@ -122,6 +127,32 @@ func (r *round) Answer(nodes claim.NodeSet, answer voter.Answer) {
 	if r.listener != nil {
 		r.listener.counted(r, before, after)
 	}
+}
+
+// readOn asks one node for the next page of a listing. Its answer counts once it is whole.
+func (r *round) readOn(node claim.NodeSet, sofar voter.Answer) {
+	next := &panel.Request{Urgency: panel.FollowUp, Source: page{r, sofar}}
+	next.Op, next.To, next.Heavy, next.Listener = wire.Op{Verb: r.Verb, Names: r.Names, Details: sofar.Reply.Next}, node, true, page{r, sofar}
+	if r.Verb == wire.Watch {
+		next.Verb = wire.Inspect
+	}
+	r.panel.Submit(next)
+}
+
+// page adds its answer to those before it.
+type page struct {
+	whole *round
+	sofar voter.Answer
+}
+
+func (page) Prepare(claim.Instant) bool { return true }
+
+func (p page) Answer(node claim.NodeSet, answer voter.Answer) {
+	if answer.Reply != nil {
+		p.sofar.Reply.Add(answer.Reply.Listing)
+		answer.Reply, answer.Doubt = p.sofar.Reply, cmp.Or(p.sofar.Doubt, answer.Doubt)
+	}
+	p.whole.Answer(node, answer)
 }
 
 func (r *round) tally() tally {

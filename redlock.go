@@ -69,7 +69,7 @@ type Client struct {
 	onClosed  func() // The Observer's. May be nil.
 
 	mu       sync.Mutex
-	attempts map[uint64]*attempt // By Owner.Call: the latest of each lock call, and every one that is held.
+	attempts map[attemptKey]*attempt // The latest of each lock call, and every one that is held.
 }
 
 // New checks config and returns a client, which connects in the background and
@@ -89,7 +89,7 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 		config: config, id: newID(), label: defaultLabel(), now: now,
 		watchdog: watchdog.Start(now), events: startNotifier(),
 		feeds:    feeds{byName: map[string]*feed{}, byID: map[wire.Owner]*feed{}},
-		attempts: map[uint64]*attempt{}, states: make([]nodeState, len(addresses)),
+		attempts: map[attemptKey]*attempt{}, states: make([]nodeState, len(addresses)),
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
 	c.onClosed = c.observeOpen(addresses)
@@ -141,17 +141,31 @@ func (c *Client) enter() bool {
 	return true
 }
 
-func (c *Client) register(a *attempt) {
+// attemptKey tells a client's lock calls apart. Those that share an owner have different buckets.
+type attemptKey struct {
+	call   uint64
+	bucket wire.Bucket
+}
+
+// manyBuckets is that of a MultiMutex, which shares its owner with no other call.
+const manyBuckets = wire.Buckets
+
+func (a *attempt) key() attemptKey { return attemptKey{a.owner.Call(), a.lock.bucket} }
+
+// register gives a that owner, and has messages for it find a.
+func (c *Client) register(a *attempt, owner wire.Owner) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.attempts[a.owner.Call()] = a
+	delete(c.attempts, a.key())
+	a.owner = owner
+	c.attempts[a.key()] = a
 }
 
 func (c *Client) unregister(a *attempt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.attempts[a.owner.Call()] == a {
-		delete(c.attempts, a.owner.Call())
+	if c.attempts[a.key()] == a {
+		delete(c.attempts, a.key())
 	}
 }
 

@@ -43,7 +43,6 @@ func (l *Lease) detach() (string, error) {
 	}
 	hold := a.claim.HoldLeft(now)
 	h := wire.Handle{Value: a.lock.value(a.owner, a.win), Names: wire.Digest(a.lock.names), At: now.Wall, Life: max(a.claim.Life(now), hold)}
-	h.Since = a.win.Since
 	if hold > 0 {
 		h.HoldUntil = now.Wall + hold
 	}
@@ -91,11 +90,12 @@ func parseHandle(text string, names []string) (*wire.Handle, error) {
 	}
 }
 
-// describeResume names the value that r is to swap.
-func (c *call) describeResume(r *round) {
-	if r.Subject = c.resumes.Value.String(); !c.client.config.NoRestartGuard {
-		r.Moment = max(c.resumes.At, 1)
+// detached names the value that the call is to swap.
+func (c *call) detached() wire.Detached {
+	if c.client.config.NoRestartGuard {
+		return wire.Detached{Value: c.resumes.Value}
 	}
+	return wire.Detached{Value: c.resumes.Value, At: max(c.resumes.At, 1)}
 }
 
 // spend carries the handle's minimum hold over to a, and clears the detached value
@@ -105,5 +105,5 @@ func (a *attempt) spend(h *wire.Handle) {
 	now := a.lock.client.now()
 	a.holdFor(min(h.HoldUntil-now.Wall, MaxTTL))
 	op := wire.Op{Verb: wire.Spend, Names: a.lock.names, Value: h.Value, Life: min(h.Life, maxSpentMark) + a.lock.terms.Guard}
-	release{newRound(a.lock.part.Panel, now, op), a.lock.part}.postRelease()
+	release{newRound(a.lock.part.Panel, now, op), a.lock}.postRelease()
 }

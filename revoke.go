@@ -6,10 +6,10 @@ package redlock
 // the holder lets go or its validity has certainly run out.
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +23,9 @@ const (
 	revokeBatch    = 32 // Owners in one operation.
 	maxRevokePause = 100 * time.Millisecond
 )
+
+// holderIDEnd is what a Holder.ID has after the owner.
+var holderIDEnd = regexp.MustCompile(`:[0-9a-f]{3}$`)
 
 // ForceUnlock revokes the leases that hold name now, and returns nil once they
 // are over, or if there are none. A holder that is connected ends its lease with
@@ -41,21 +44,22 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 // It returns nil if that holder is gone, and [ErrInvalid] if holderID is not an id.
 func (c *Client) Revoke(ctx context.Context, name, holderID string) error {
 	id := strings.ToLower(strings.TrimSpace(holderID))
-	if _, wellFormed := wire.ParseOwner(id); !wellFormed {
+	owner, wellFormed := wire.ParseOwner(holderIDEnd.ReplaceAllString(id, ""))
+	if !wellFormed || !holderIDEnd.MatchString(id) {
 		return failed("revoke", name, invalid("%.60q is not a holder's id: copy the whole id from the lock's status", holderID))
 	}
 	l := &c.Mutex(name).lock
 	// A holder is told by its id alone, so one that holds another name must not be told.
-	return failed("revoke", name, l.part.forceUnlock(ctx, l, func(s survey) ([]string, error) {
+	return failed("revoke", name, l.part.forceUnlock(ctx, l, func(s survey) ([]wire.Owner, error) {
 		if s.showing(Holder{ID: id}) == 0 {
 			return nil, nil
 		}
-		return []string{id}, nil
+		return []wire.Owner{owner}, nil
 	}))
 }
 
 // forceUnlock revokes the owners that choose finds.
-func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey) ([]string, error)) error {
+func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey) ([]wire.Owner, error)) error {
 	if err := l.usable(ctx); err != nil {
 		return err
 	}
@@ -64,22 +68,32 @@ func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey
 		return err
 	}
 	owners, err := choose(s)
-	batches := slices.Collect(slices.Chunk(owners, revokeBatch))
-	for pause := time.Millisecond; err == nil && len(batches) > 0; pause = min(2*pause, maxRevokePause) {
-		var obstacle error
-		batches = slices.DeleteFunc(batches, func(owners []string) bool {
-			err := p.revoke(ctx, l, owners)
-			obstacle = cmp.Or(obstacle, err)
-			return err == nil
-		})
-		if obstacle == nil {
-			break
-		}
-		if err = p.client.pause(ctx, pause); err != nil {
-			err = fmt.Errorf("%w: %w", err, obstacle)
+	if err != nil {
+		return err
+	}
+	var pending []wire.Owner
+	var obstacle error
+	for batch := range slices.Chunk(owners, revokeBatch) {
+		if err := p.revoke(ctx, l, batch); err != nil {
+			pending, obstacle = append(pending, batch...), err
 		}
 	}
-	return err
+	// All must go, so it is enough to ask after one of them until that has gone.
+	for size, pause := 0, time.Millisecond; len(pending) > 0; {
+		if size == 0 {
+			if err := p.client.pause(ctx, pause); err != nil {
+				return fmt.Errorf("%w: %w", err, obstacle)
+			}
+			size, pause = 1, min(2*pause, maxRevokePause)
+		}
+		size = min(size, len(pending), revokeBatch)
+		if obstacle = p.revoke(ctx, l, pending[:size]); obstacle == nil {
+			pending, size = pending[size:], 4*size
+		} else {
+			size = 0
+		}
+	}
+	return nil
 }
 
 func (p *partition) askToRevoke(op wire.Op) *round {
@@ -112,12 +126,10 @@ func (p *partition) findOwners(ctx context.Context, l *lock) (survey, error) {
 	}
 }
 
-func (s survey) owners() ([]string, error) {
-	owners := map[string]bool{}
-	for _, view := range s.views {
-		for _, holder := range view.Holders {
-			owners[holder.ID] = true
-		}
+func (s survey) owners() ([]wire.Owner, error) {
+	owners := map[wire.Owner]bool{}
+	for _, holder := range slices.Concat(s.stored...) {
+		owners[holder.Owner] = true
 	}
 	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= claim.Majority(len(s.views)) || foreign > 0 && len(owners) == 0 {
 		return nil, invalid("the key was not written by this library, so it is left alone")
@@ -127,9 +139,9 @@ func (s survey) owners() ([]string, error) {
 
 // revoke returns nil if, at one moment, enough nodes had the
 // owners' tombstones and none of their keys. Their leases were then over, for good.
-func (p *partition) revoke(ctx context.Context, l *lock, owners []string) error {
+func (p *partition) revoke(ctx context.Context, l *lock, owners wire.Owners) error {
 	guard := p.View().Guard
-	r := p.askToRevoke(wire.Op{Verb: wire.Revoke, Names: l.names, Subject: strings.Join(owners, " "), Life: guard})
+	r := p.askToRevoke(wire.Op{Verb: wire.Revoke, Names: l.names, Details: owners, Life: guard})
 	cleared := false
 	err := r.await(ctx, func(votes tally) bool {
 		isClear := func(a voter.Answer) bool { return a.Err == nil && a.Reply == nil }

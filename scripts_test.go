@@ -1,8 +1,9 @@
 package redlock
 
-// The scripts' assembly, and the agreement of the batch script's two paths.
+// The scripts' assembly, and the agreement of the batch script's paths.
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -43,13 +44,12 @@ type scriptedNode struct {
 	socket  net.Conn
 	conn    redis.Conn
 	encoder wire.Encoder
-	// general gives every name a side key, which keeps operations off the fast path.
-	general bool
 }
 
 const (
-	testRecord = "1 0 - 0 run - id"
-	filler     = "filler"
+	testRecord = "2 digest"
+	// generalPrefix begins keys that are not their own fields, which keeps operations off the fast paths.
+	generalPrefix = "~"
 )
 
 var testNames = []string{"a", "b", "c", "d", "e", "f", "g", "h"}
@@ -90,19 +90,12 @@ func (n *scriptedNode) do(command string, args ...any) any {
 	return reply
 }
 
-func (n *scriptedNode) sideKey(name string) string { return wire.SideKeys(n.encoder.Prefix) + name }
-
 // run returns what each operation's reply means.
 func (n *scriptedNode) run(ops []wire.Op) []string {
-	for _, name := range testNames {
-		if n.general {
-			n.do("ZADD", n.sideKey(name), 0, filler)
-		}
-	}
 	for i := range ops {
 		n.encoder.Add(&ops[i])
 	}
-	_, err := n.socket.Write(wire.AppendNode(n.encoder.Append(nil, time.Duration(time.Now().UnixNano())), testRecord, wire.ModePlain))
+	_, err := n.socket.Write(wire.AppendNode(n.encoder.Append(nil, time.Duration(time.Now().UnixNano())), testRecord, wire.Mode{Counts: true}))
 	var reply any
 	if err == nil {
 		reply, err = n.conn.Receive()
@@ -119,44 +112,78 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 		if err != nil || r.Word == wire.Failed {
 			n.t.Fatalf("%q: %v", fields, err)
 		}
-		if r.Life = 0; r.Word != wire.Granted || r.Floor >= r.Fence || r.Fence != ops[position-1].Value.Fence {
-			r.Terms = wire.Terms{}
+		r.Life, r.Since, r.Quiet = 0, 0, r.Quiet.Round(time.Minute)
+		plain := r.Word == wire.Granted && r.Floor < r.Fence && r.Fence == ops[position-1].Value.Fence && r.Terms == wire.Terms{}
+		if meanings[position-1] = ""; !plain {
 			meanings[position-1] = fmt.Sprintf("%+v", *r)
 		}
 	}
 	return meanings
 }
 
-var expiry = regexp.MustCompile(`\b\d{26}|\d{13}(\d{13})?\b`)
+var (
+	storedTime  = regexp.MustCompile(`1\d{12}`)
+	storedStamp = regexp.MustCompile(`(1\d{12})(1\d{12})(\d{11})(1\d{12})`)
+	// unsteady is what depends on how the operations were divided, and has no meaning by itself.
+	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed)=[^ |]+|1\d{12}0\d{12}(1\d{12}){2}rl2`)
+)
 
-const timeDigits = len("1790000000000")
-
-// roughly is how far ahead the time is that text begins with.
-func roughly(text string) time.Duration {
-	ms, _ := strconv.ParseInt(text[:timeDigits], 10, 64)
-	return time.Until(time.UnixMilli(ms)).Round(time.Hour / 2)
+// roughly replaces the times in text by how far ahead they are.
+func roughly(text string) string {
+	return storedStamp.ReplaceAllStringFunc(unsteady.ReplaceAllString(text, ""), func(stamp string) string {
+		return storedTime.ReplaceAllStringFunc(storedStamp.ReplaceAllString(stamp, "$1 $2 $4"), func(digits string) string {
+			ms, _ := strconv.ParseInt(digits, 10, 64)
+			return time.Until(time.UnixMilli(ms)).Round(time.Hour / 2).String()
+		})
+	})
 }
 
-// state is all that is stored, with rough lives and without the side keys' dates.
+// field returns one of the named fields of a name's record.
+func field(record, name string) string {
+	if match := regexp.MustCompile(`^\*(?:[^|]* )?` + name + `=([^ |]+)`).FindStringSubmatch(record); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// state is all that is stored, with rough times. It checks that each record's totals are those of its seats.
 func (n *scriptedNode) state() map[string]string {
-	state := map[string]string{}
-	fields, _ := redis.StringMap(n.do("HGETALL", wire.StateKey(n.encoder.Prefix)), nil)
+	prefix, state := n.encoder.Prefix, map[string]string{}
+	fields, _ := redis.StringMap(n.do("HGETALL", wire.StateKey(prefix)), nil)
+	members, _ := redis.Strings(n.do("ZRANGE", wire.CrowdKey(prefix), 0, -1), nil)
+	records := map[string]string{}
 	for field, value := range fields {
-		if name, isRecord := strings.CutPrefix(field, wire.SideKeys(n.encoder.Prefix)); isRecord {
-			field, value = "record "+name, fmt.Sprint(roughly(value), roughly(value[timeDigits:]), value[2*timeDigits:])
+		if key, isRecord := wire.KeyOf(field); isRecord {
+			records[key] = value
+		} else if len(value) == len("0000000000000000") {
+			state["mark "+field] = value
 		}
-		state[field] = value
 	}
 	for _, name := range testNames {
-		key := n.encoder.Prefix + name
-		life, _ := redis.Int64(n.do("PTTL", key), nil)
-		members, _ := redis.Strings(n.do("ZRANGE", n.sideKey(name), 0, -1), nil)
-		members = slices.DeleteFunc(members, func(member string) bool { return member == filler })
-		for i := range members {
-			members[i] = expiry.ReplaceAllString(members[i], "date")
+		record, crowd, count, used := records[prefix+name], "", 0, 0
+		id := field(record, "id")
+		members = slices.DeleteFunc(members, func(member string) bool {
+			rest, ours := strings.CutPrefix(member, cmp.Or(id, "none"))
+			if seat, isSeat := strings.CutPrefix(rest, "o"); ours && isSeat {
+				value, _ := wire.ParseValue(seat[:strings.LastIndex(seat, ";")+1])
+				count, used = count+1, used+int(value.Weight)
+			}
+			if ours && rest[0] != 'x' {
+				crowd += roughly(rest) + "\n"
+			}
+			return ours
+		})
+		if cmp.Or(field(record, "count"), "0") != strconv.Itoa(count) || cmp.Or(field(record, "used"), "0") != strconv.Itoa(used) {
+			n.t.Fatalf("%s has the record %q and the crowd\n%s", name, record, crowd)
 		}
-		slices.Sort(members)
-		state["key "+name] = fmt.Sprintf("%s %v %q", n.do("GET", key), (time.Duration(life) * time.Millisecond).Round(time.Hour/2), members)
+		life, _ := redis.Int64(n.do("PTTL", prefix+name), nil)
+		if strings.HasPrefix(record, "*") { // Its own stamp covers whatever was stored on the way.
+			record = storedStamp.ReplaceAllString(record[:len(record)-1], "") + field(record, "kind")
+		}
+		state[name] = fmt.Sprintf("%s %v %s\n%s", n.do("GET", prefix+name), (time.Duration(life) * time.Millisecond).Round(time.Hour/2), roughly(record), crowd)
+	}
+	if len(members) > 0 {
+		n.t.Fatalf("no record has the members %q", members)
 	}
 	return state
 }
@@ -176,6 +203,7 @@ func differences(a, b map[string]string) (onlyA, onlyB map[string]string) {
 // nothing for an attempt behind its release in the same batch.
 type author struct {
 	*rand.Rand
+	names    []string
 	attempts []wire.Op
 }
 
@@ -208,14 +236,17 @@ func (a *author) batch() (ops []wire.Op) {
 
 func (a *author) acquire(fence uint64) wire.Op {
 	op := wire.Op{
-		Verb: wire.Try, Names: []string{testNames[a.IntN(len(testNames))]}, Life: time.Duration(1+a.IntN(2)) * time.Hour,
+		Verb: wire.Try, Names: []string{a.names[a.IntN(len(a.names))]}, Life: time.Duration(1+a.IntN(2)) * time.Hour,
 		Value: wire.Value{
 			Kind:  []wire.Kind{wire.Mutex, wire.Mutex, wire.Multi, wire.Read, wire.Semaphore, wire.Election}[a.IntN(6)],
 			Owner: wire.Owner{Arrival: a.Uint64N(1e12), Client: strings.Repeat("c", 32), Attempt: 1},
-			Fence: fence, Permits: 2,
+			Fence: fence, Weight: 1 + a.Int32N(2), Size: 4,
 		},
 	}
-	if a.IntN(8) == 0 {
+	if len(a.names) == 1 && a.IntN(8) > 0 {
+		op.Value.Kind = wire.Semaphore
+	}
+	if a.IntN(4) == 0 {
 		op.Verb = wire.Take
 	}
 	if op.Value.Kind == wire.Multi {
@@ -225,29 +256,51 @@ func (a *author) acquire(fence uint64) wire.Op {
 	return op
 }
 
-func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
+// On one name, operations in a row also share what they read and write.
+func TestFastPathAndSharedRunsDoWhatSingleOperationsWould(t *testing.T) {
 	t.Parallel()
 	socket := dialRealServer(t)()
 	for seed := range uint64(150) {
-		var paths [2]*scriptedNode
-		for i := range paths {
-			paths[i] = newScriptedNode(t, socket, fmt.Sprint(seed, ":", i, ":"))
-			paths[i].general = i == 1
+		together, apart := newScriptedNode(t, socket, fmt.Sprint(seed, ":")), newScriptedNode(t, socket, fmt.Sprint(generalPrefix, seed, ":"))
+		a := author{Rand: rand.New(rand.NewPCG(seed, 0)), names: testNames}
+		if seed%3 == 0 {
+			a.names = testNames[:1]
 		}
-		a := author{Rand: rand.New(rand.NewPCG(seed, 0))}
 		for turn := range 5 {
 			ops := a.batch()
 			if deleted := testNames[a.IntN(len(testNames))]; seed%2 == 0 {
-				paths[0].do("DEL", paths[0].encoder.Prefix+deleted)
-				paths[1].do("DEL", paths[1].encoder.Prefix+deleted)
+				together.do("DEL", together.encoder.Prefix+deleted)
+				apart.do("DEL", apart.encoder.Prefix+deleted)
 			}
-			if fast, general := paths[0].run(ops), paths[1].run(ops); !slices.Equal(fast, general) {
-				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
+			var want []string
+			for i := range ops {
+				want = append(want, apart.run(ops[i:i+1])...)
 			}
-			if fast, general := differences(paths[0].state(), paths[1].state()); len(fast)+len(general) > 0 {
-				t.Fatalf("seed %d, batch %d: %+v\nfast:    %q\ngeneral: %q", seed, turn, ops, fast, general)
+			if got := together.run(ops); !slices.Equal(got, want) {
+				t.Fatalf("seed %d, batch %d: %+v\ntogether: %q\napart:    %q", seed, turn, ops, got, want)
+			}
+			if got, want := differences(together.state(), apart.state()); len(got)+len(want) > 0 {
+				t.Fatalf("seed %d, batch %d: %+v\ntogether: %q\napart:    %q", seed, turn, ops, got, want)
 			}
 		}
+	}
+}
+
+// A later version may add fields to a name's record, and clients of both must be able to run together.
+func TestUnknownFieldsOfARecordAreKept(t *testing.T) {
+	t.Parallel()
+	n, a := newScriptedNode(t, dialRealServer(t)(), ""), author{Rand: rand.New(rand.NewPCG(1, 0)), names: testNames[:1]}
+	read := func() string {
+		op := a.acquire(1)
+		op.Verb, op.Names, op.Value.Kind = wire.Try, a.names, wire.Read
+		n.run([]wire.Op{op})
+		record, _ := redis.String(n.do("HGET", wire.StateKey(""), a.names[0]), nil)
+		return record
+	}
+	read()
+	n.do("HSET", wire.StateKey(""), a.names[0], "*later=7 "+strings.TrimPrefix(read(), "*"))
+	if record := read(); field(record, "later") != "7" || field(record, "count") != "3" {
+		t.Fatalf("the record is %q", record)
 	}
 }
 
@@ -255,13 +308,12 @@ func TestFastAndGeneralPathLeaveTheSameState(t *testing.T) {
 func TestLateRenewalBringsNoOldValueBack(t *testing.T) {
 	t.Parallel()
 	socket, values := dialRealServer(t)(), []string{"a", "b", "a", "c"}
-	for _, general := range []bool{false, true} {
-		n := newScriptedNode(t, socket, fmt.Sprint(general, ":"))
-		n.general = general
-		op := (&author{Rand: rand.New(rand.NewPCG(1, 0))}).acquire(1)
+	for _, prefix := range []string{"", generalPrefix} {
+		n := newScriptedNode(t, socket, prefix)
+		op := (&author{Rand: rand.New(rand.NewPCG(1, 0)), names: testNames}).acquire(1)
 		op.Names, op.Value.Kind = testNames[:1], wire.Election
 		send := func(verb wire.Verb, version int) {
-			op.Verb, op.Value.Proposal, op.Memo.Version = verb, values[version], uint64(version)
+			op.Verb, op.Value.Proclaimed, op.Value.Version = verb, values[version], uint64(version)
 			n.run([]wire.Op{op})
 		}
 		send(wire.Try, 0)
@@ -273,7 +325,7 @@ func TestLateRenewalBringsNoOldValueBack(t *testing.T) {
 				}
 				send(wire.Try, 0)
 				stored, _ := redis.String(n.do("GET", n.encoder.Prefix+op.Names[0]), nil)
-				if value, _ := wire.ParseValue(stored); value.Proposal != want {
+				if value, _ := wire.ParseValue(stored); value.Proclaimed != want {
 					t.Fatalf("version %d came after %d, and left %q", late, latest, stored)
 				}
 			}

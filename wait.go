@@ -1,9 +1,8 @@
 package redlock
 
 // Waiting in line on the nodes. Only the heads of this client's line for a lock ask
-// them. Each acquire that is refused refreshes its queue entry; a release then hands
-// it the key or wakes it, and polling covers the messages that are lost and the
-// holders that send none.
+// them. An acquire that is refused leaves a queue entry; a release then hands it the
+// key or wakes it. The heartbeat covers the messages that are lost and the holders that send none.
 
 import (
 	"cmp"
@@ -19,8 +18,7 @@ import (
 	"github.com/redlock/redlock/internal/wire"
 )
 
-// pollInterval, with up to a third added, keeps a waiter within half a second of
-// a lock that frees silently, and well inside the life of its queue entry.
+// pollInterval keeps a waiter within half a second of a lock that frees silently.
 const pollInterval = 300 * time.Millisecond
 
 var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuorum)
@@ -33,9 +31,9 @@ func (c *call) wait(ctx context.Context) (err error) {
 		defer cancel()
 	}
 	lines := &c.client.lines
-	c.head.Name, c.head.Signal = c.lock.names[0], c.signal
+	c.head.Signal = c.signal
 	c.place.Key, c.place.Arrival, c.place.Signal = c.lineKey(), c.owner.Arrival, c.signal
-	if lines.Join(&c.place) == line.Following {
+	if c.followed = lines.Join(&c.place) == line.Following; c.followed {
 		if heading, err := c.follow(ctx); !heading {
 			return err
 		}
@@ -114,17 +112,8 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 		}
 		won, err := c.ask(ctx, verb)
 		c.queued = c.queued || !c.cutOff
-		if !won && err == nil && !c.mustChoose() {
+		if !won && err == nil {
 			won, err = c.rest(ctx)
-		}
-		if !won && err == nil && c.mustChoose() {
-			if won, err = c.move(ctx); !won && err == nil {
-				c.slots = claim.Slots{First: rand.IntN(c.lock.permits)}
-				c.giveBack(ctx)
-				var s claim.Progress
-				s, err = c.sleep(ctx, c.backOff())
-				won = s.Majority
-			}
 		}
 		if won {
 			if won, err = c.conclude(ctx); !won && err == nil {
@@ -138,45 +127,10 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 	}
 }
 
-// mustChoose reports that a majority has admitted a permit, but under different slots.
-func (c *call) mustChoose() bool {
-	if c.lock.permits < 2 || c.attempt == nil {
-		return false
-	}
-	p := c.progress()
-	return p.Holding.Count() >= c.client.quorum() && !p.Majority && !p.Short && !p.Revoked
-}
-
-// move claims on every node what one has offered. Those who have it elsewhere are
-// about to leave, so it waits a little for hand-offs.
-func (c *call) move(ctx context.Context) (bool, error) {
-	now := c.attempt.enter()
-	slots, offered := c.attempt.claim.Choose(now)
-	if c.attempt.leave(now); !offered {
-		return false, nil // The offers have run out meanwhile.
-	}
-	c.slots = slots
-	r := c.send(ctx, wire.Move, 0, panel.FollowUp)
-	c.queued = true
-	won := false
-	err := r.await(ctx, func(votes tally) bool {
-		won = c.progress().Majority
-		return won || votes.reached() || votes.unreachable() || c.client.closed()
-	})
-	if won || err != nil || c.client.closed() {
-		if !won {
-			err = c.stopped(ctx)
-		}
-		return won, err
-	}
-	s, err := c.sleep(ctx, c.fewRoundTrips()*3/2)
-	return s.Majority, err
-}
-
 // rest follows a round that gave no majority. It returns true if hand-offs
 // bring one, and false when it is time to ask again.
 func (c *call) rest(ctx context.Context) (bool, error) {
-	client, v := c.client, c.judge()
+	v := c.judge()
 	if v.outcome == outcomeNoQuorum {
 		if c.round.incurable() {
 			return false, v.err
@@ -184,41 +138,15 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 		c.lock.part.tellOfGuard(v.err)
 	}
 	c.obstacle = v.err
-	client.lines.SetObstacle(&c.place, v.err)
-	pause, now := pollInterval+rand.N(pollInterval/3), client.now()
-	if v.outcome == outcomeSplit && c.round.tally().failed > 0 && c.progress().Holding != 0 {
-		c.blocked.note(c.round, now)
-	} else {
-		c.blocked = blocked{}
-	}
-	stuck := c.blocked.by != "" && now.Mono-c.blocked.since > pollInterval
-	// A waiter that cannot reach a majority would head the line on the rest and
-	// block those who can. So would one that lacks a node, and that a lasting key on
-	// another keeps out. It keeps its ticket, and polls from outside.
+	c.client.lines.SetObstacle(&c.place, v.err)
 	wasCutOff := c.cutOff
-	if c.cutOff = !c.round.inTouch() || v.short || stuck; c.cutOff || wasCutOff {
-		c.withdraw()
-		if c.cutOff && client.pause(ctx, pause) != nil {
-			return false, c.stopped(ctx)
-		}
-		return false, nil
+	if c.cutOff = c.blocksOthers(v); c.cutOff || wasCutOff {
+		return false, c.leaveQueues(ctx)
 	}
-	c.attempt.mu.Lock()
-	entryLife := c.attempt.entryLife
-	c.attempt.mu.Unlock()
-	if c.lock.part.awaited.Add(&c.head, now.Mono, v.announced, entryLife > 0) {
-		client.busy.Go(c.lock.part.heartbeat)
-	}
-	if entryLife > 0 {
-		pause = entryLife/4 + rand.N(entryLife/4)
-	}
-	// Each renewal moves the expiry, so among many waiters only one that was woken heeds it.
-	if v.frees > 0 && (entryLife == 0 || c.round.Urgency == panel.FollowUp) {
-		pause = min(pause, v.frees)
-	}
+	pause := c.timeToAsk(v)
 	if s := c.progress(); s.Holding != 0 || s.Revoked {
 		// A release on its way to the other nodes may yet complete the majority.
-		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil || c.mustChoose() {
+		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil {
 			return s.Majority, err
 		}
 		c.giveBack(ctx)
@@ -226,8 +154,50 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 			pause = min(pause, c.backOff())
 		}
 	}
+	now := c.client.now().Mono
+	if c.lock.part.awaited.Add(&line.Wait{Head: &c.head, Name: c.lock.names[v.place], Owner: c.attempt.owner, Silent: now + v.announced}, now) {
+		c.client.busy.Go(c.lock.part.heartbeat)
+	}
 	s, err := c.sleep(ctx, pause)
 	return s.Majority, err
+}
+
+// blocksOthers reports that the waiter would head the line on some nodes, and keep out those who can win.
+// That is so if it cannot reach a majority, or lacks a node while a lasting key on another is in its way.
+func (c *call) blocksOthers(v verdict) bool {
+	now := c.client.now()
+	if v.outcome == outcomeSplit && c.round.tally().failed > 0 && c.progress().Holding != 0 {
+		c.blocked.note(c.round, now)
+	} else {
+		c.blocked = blocked{}
+	}
+	return !c.round.inTouch() || v.short || c.blocked.by != "" && now.Mono-c.blocked.since > pollInterval
+}
+
+// leaveQueues keeps only the ticket. A call that is cut off then waits before it tries from outside.
+func (c *call) leaveQueues(ctx context.Context) error {
+	c.withdraw()
+	c.lock.part.awaited.Remove(&c.head)
+	if c.cutOff && c.client.pause(ctx, pollInterval+rand.N(pollInterval/3)) != nil {
+		return c.stopped(ctx)
+	}
+	return nil
+}
+
+// timeToAsk is how long a waiter rests if nothing wakes it. Behind a holder it need only refresh its
+// queue entry, or ask when the holder's key would expire.
+func (c *call) timeToAsk(v verdict) time.Duration {
+	least := c.lock.part.leastPause()
+	pause := c.round.Entry / pausesInEntry
+	if v.outcome != outcomeHeld {
+		pause = min(pause, max(least, pollInterval))
+	}
+	pause += rand.N(pause/3 + 1)
+	// Each renewal moves the expiry, so among many waiters only one that was woken heeds a near one.
+	if v.unfinished || v.frees > 0 && (v.frees > least || least < pollInterval || c.round.Urgency == panel.FollowUp) {
+		pause = min(pause, v.frees)
+	}
+	return pause
 }
 
 // blocked follows who has kept a waiter out on a minority, and since when.
@@ -287,66 +257,62 @@ func (c *call) giveBack(ctx context.Context) {
 	old.release(c.client.now(), wire.GiveBack).postRelease()
 }
 
-// A client that awaits many names cannot poll for each. Its waiters refresh their
-// entries seldom. One goroutine sends a heartbeat that keeps the entries alive, and
-// with it looks cheaply at a part of the names in turn.
+// A waiter asks again seldom. One goroutine sends a heartbeat that keeps all the
+// client's queue entries alive, and with it looks cheaply at the awaited names in turn.
 const (
-	fewNames = 16
-	// An entry lasts this long for each awaited name, within the two limits.
-	entryLifePerName = 30 * time.Millisecond
-	minEntryLife     = 4 * time.Second
-	maxEntryLife     = 3 * time.Minute
+	pausePerWaiter = 10 * time.Millisecond
+	longestPause   = time.Minute
+	pausesInEntry  = 3
 
 	peekPage  = 128 // Names in one operation.
 	peekPages = 16  // In one pollInterval.
 )
 
-// entryLife is how long a queue entry must last, or 0 while the client polls each name.
-// It is refreshed before half of that has passed. A hand-off counts from then, and needs
-// another round only if a third of its validity has passed. A look cannot see a seat
-// whose hand-off went unheard, so readers and permits refresh as often as is cheap.
+// leastPause keeps what all waiters together ask of the nodes below a fixed rate.
+func (p *partition) leastPause() time.Duration {
+	return time.Duration(p.awaited.Len()) * pausePerWaiter
+}
+
+// entryLife is how long a queue entry must last. A hand-off counts from the acquire that wrote it. It needs another
+// round if a third of its validity has passed since, or for a permit more than the nodes can vouch for.
 func (l *lock) entryLife() time.Duration {
-	count := time.Duration(l.part.awaited.Len())
-	if count <= fewNames {
-		return 0
+	pause := l.terms.Validity / 5
+	if l.terms.Size > 0 {
+		pause = min(pause, wire.Quiet/4)
 	}
-	life := max(count*entryLifePerName, minEntryLife)
-	if !l.kind.Shared() {
-		life = max(life, l.terms.Validity*3/5)
-	}
-	return min(life, maxEntryLife)
+	return pausesInEntry * min(max(pause, l.part.leastPause(), pollInterval), longestPause)
 }
 
 // heartbeat runs until no name is awaited.
 func (p *partition) heartbeat() {
 	for p.client.pause(context.Background(), pollInterval) == nil {
-		heads, awaiting := p.awaited.Due(p.client.now().Mono, peekPages*peekPage)
+		waits, awaiting := p.awaited.Due(p.client.now().Mono, peekPages*peekPage)
 		if !awaiting {
 			return
 		}
-		if len(heads) == 0 {
+		if waits == nil {
 			p.peekAt(nil)
 		}
 		// One page at a time, so that no other call waits behind many.
-		for page := range slices.Chunk(heads, peekPage) {
+		for page := range slices.Chunk(waits, peekPage) {
 			p.peekAt(page)
 		}
 	}
 }
 
-// peekAt wakes the heads whose names a majority finds worth asking for.
-func (p *partition) peekAt(heads []*line.Head) {
-	client := p.client
-	op := wire.Op{Verb: wire.Peek, Value: wire.Value{Kind: wire.Mutex, Owner: wire.Owner{Client: client.id}}}
-	for _, head := range heads {
-		op.Names = append(op.Names, head.Name)
+// peekAt wakes the waiters that a majority tells to ask again, or all if no majority answers.
+func (p *partition) peekAt(waits []*line.Wait) {
+	names, owners := make([]string, len(waits)), make(wire.Waiters, len(waits))
+	for i, wait := range waits {
+		names[i], owners[i] = wait.Name, wait.Owner
 	}
-	if len(heads) == 0 {
-		op.Names = wire.NoLock // For the heartbeat alone.
+	if len(waits) == 0 {
+		names = wire.NoLock // For the heartbeat alone.
 	}
-	r := newRound(p.Panel, client.now(), op)
+	self := wire.Value{Kind: wire.Mutex, Owner: wire.Owner{Client: p.client.id}}
+	r := newRound(p.Panel, p.client.now(), wire.Op{Verb: wire.Peek, Names: names, Value: self, Details: owners})
 	r.Urgency, r.signal = panel.FollowUp, newSignal()
-	_ = r.post().await(client.life, tally.decided) // After Close there is nobody to wake.
+	_ = r.post().await(p.client.life, tally.decided) // After Close there is nobody to wake.
 	votes, answers := r.snapshot()
 	sightings := map[int]int{}
 	for _, answer := range answers {
@@ -356,9 +322,9 @@ func (p *partition) peekAt(heads []*line.Head) {
 			}
 		}
 	}
-	for i, head := range heads {
-		if sightings[i] >= votes.quorum() {
-			head.Wake()
+	for i, wait := range waits {
+		if sightings[i] >= votes.quorum() || votes.unreachable() {
+			wait.Wake()
 		}
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -27,6 +26,8 @@ const (
 	watchEntryLife = 10 * time.Second
 	// Looks are at least leastLookPause apart, and a little more for each holder.
 	leastLookPause, lookPausePerHolder = 20 * time.Millisecond, 50 * time.Microsecond
+	// lostMessage is the time between looks while every change would be announced.
+	lostMessage = 3 * time.Second
 	// silentHolderPause is the time between looks while the holder would not announce its release.
 	silentHolderPause = time.Second
 	// settling is how long nodes may disagree or fail before that is reported.
@@ -247,7 +248,7 @@ func (f *feed) nextLook() (wire.Op, uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	op, look := f.op(), f.log.NextLook()
-	op.Subject, op.Moment = strconv.FormatUint(look, 10), watchEntryLife
+	op.Details, op.Life = wire.Echo(look), watchEntryLife
 	return op, look
 }
 
@@ -273,7 +274,7 @@ func (f *feed) step(ctx context.Context) (least, most time.Duration) {
 	sole := s.sole()
 	if sole.Owner == f.lastSole.Owner && sole.Version < f.lastSole.Version {
 		sole = f.lastSole // The nodes with the latest value did not answer.
-		status.Holders[slices.IndexFunc(status.Holders, func(h Holder) bool { return h.ID == sole.Owner.String() })].Value = sole.Proposal
+		status.Holders[slices.IndexFunc(status.Holders, func(h Holder) bool { return strings.HasPrefix(h.ID, sole.Owner.String()) })].Value = sole.Proclaimed
 	}
 	present := newScene(status, err, sole)
 
@@ -330,7 +331,7 @@ func (f *feed) report(ctx context.Context, look uint64, present *scene, settled 
 			f.show(newScene(between, nil, wire.Holder{}), look-1)
 		}
 		if watch.PlaceOf(term.Holder) != found {
-			holder := holderOf(term.Holder, c.now())
+			holder := holderOf(term.Holder, f.lock.bucket)
 			holder.Nodes = term.Nodes
 			between.Held, between.Holders, between.TimeLeft = true, []Holder{holder}, holder.TimeLeft
 			f.show(newScene(between, nil, term.Holder), look-1)

@@ -1,87 +1,134 @@
 -- The verbs that acquire or queue. An operation covers all its names or none.
---
--- Replies, of these and of the other verbs that lock: nothing for plain success, or
---   {"granted", previous mark, fence, terms, memo}  when the stored value may differ from the one sent; see queue.terms
---   {"held", life, ticket, identity, ...}           see holds.refusal
---   {"reclaimed"}                                   a yes that may only extend a live deadline
---   {"guarded"}  {"gone"}  {"revoked"}
 
-local state, values, side = require('state'), require('value'), require('side')
-local holds, queue = require('holds'), require('queue')
+local state, values, dates = require('state'), require('value'), require('dates')
+local crowd, seats, names = require('crowd'), require('seats'), require('names')
 
-local ticketOf = values.ticketOf
+local sub, digits, ownerOf, ticketOf = string.sub, values.digits, values.ownerOf, values.ticketOf
 
--- Returns the first name that op cannot have, and why; or nil, the value to store and
--- the rest of its slots. The subject of an acquire is its weight, if that is above 1.
-local function obstacle(op)
-  local value, rest, weight = op.value, '', tonumber(op.subject or '') or 1
-  for i, name in ipairs(op.names) do
-    if name.lost and name.record.who ~= op.owner then
-      return i, holds.refusal(name)
-    elseif name.mine then
-      value, rest = name.mine, holds.restOf(name)
-    else
-      value, rest = holds.admit(name, value, weight, 0)
-      if not value then
-        return i, holds.refusal(name)
-      end
-      local waiter = queue.ahead(name, value, weight)
-      if waiter then
-        return i, {'held', values.digits(side.expiryOf(waiter.member) - state.now() + 1), ticketOf(waiter.owner), waiter.owner}
-      end
+local acquire = {}
+
+-- Returns the reply "revoked" if one of op's names has a tombstone for the owner.
+function acquire.revoked(op, owner)
+  for i = 1, #op.names do
+    if op.names[i].record.revoked and dates.noted('t' .. owner .. op.names[i].key) then
+      return {'revoked'}
     end
   end
-  return nil, value, rest
+end
+
+-- Says who holds the name at that place of an operation. Nodes give the same identity only if the
+-- same holders are in the way. The ticket, and the value that is shown, are the youngest's.
+function acquire.refusal(name, place)
+  if name.unfinished then
+    return {'held', '1', '', LAYOUT.UNFINISHED, place}
+  elseif name.lost and not name.foreign then
+    local owner = name.lone and ownerOf(name.lone)
+    return {'held', digits(name.lost), owner and ticketOf(owner) or '', owner or '*', place}
+  end
+  local life = digits(math.max(redis.call('PTTL', name.key) + 1, 0)) -- 0 only for no expiry.
+  if name.foreign or name.count == 0 then
+    return {'held', life, '', redis.sha1hex(name.value or ''), place}
+  end
+  name.refusal = name.refusal or seats.valueOf(name.lone or sub(crowd.last(name, 'o'), LAYOUT.MEMBER))
+  local owner = ownerOf(name.refusal)
+  local identity = values.SHARED[name.kind] and name.kind .. digits(name.digest) or owner
+  return {'held', life, ticketOf(owner), identity, place, name.refusal, digits(name.count - 1)}
+end
+
+-- Returns the place of the first name that op cannot have, and the refusal.
+function acquire.obstacle(op)
+  for i = 1, #op.names do
+    local name = op.names[i]
+    local seat = seats.find(name, op.owner)
+    if name.lost and (name.foreign or not (seat and name.lone)) or not seat and not seats.admits(name, op.value, 0) then
+      return i, acquire.refusal(name, digits(i - 1))
+    end
+    local waiter = not seat and crowd.hasWaiters(name) and require('queue').ahead(name, op)
+    if waiter then
+      return i, {'held', '0', ticketOf(waiter.owner), waiter.owner, digits(i - 1)}
+    elseif name.unfinished and not seat then
+      return i, acquire.refusal(name, digits(i - 1))
+    end
+  end
 end
 
 -- Queues on the names up to the one in the way. Heading the line of a later
 -- name would block a holder of this one that goes on to nest it.
 local function lineUp(op, blocked)
-  -- It is handed the key only if a waiter that freezes in line then costs no more than a holder that dies.
-  local takes = #op.names == 1 and op.life <= state.guard
+  local queue = require('queue')
   for i, name in ipairs(op.names) do
     if i <= (blocked or #op.names) then
-      queue.join(name, op, takes and 'hand' or 'wait')
+      queue.join(name, op, 'q', math.max(tonumber(op.number), LAYOUT.ENTRY_LIFE), not op.details[1])
     elseif queue.leave(name, ticketOf(op.owner)) then
       queue.pass(name)
     end
   end
 end
 
--- An owner that was granted before keeps its memo, as it does its fence.
-local function grant(op, value, rest)
-  local memo = op.names[1].mine == value and holds.memoOf(op.names[1], op.owner) or ''
-  memo = memo ~= '' and memo or op.memo
-  for _, name in ipairs(op.names) do
-    holds.extend(name, value, op.life, rest, memo)
-    queue.leave(name, op.owner)
+-- Seats op's value, in place of the seats that `from` has. An owner that was granted before keeps its value.
+function acquire.grant(op, from)
+  local first = op.names[1]
+  local had = seats.find(first, op.owner)
+  local value, proposed = had and seats.valueOf(had) or op.value, values.fenceOf(op.value)
+  local fence = had and values.fenceOf(value) or (op.names[2] or first.kind == 'r') and proposed or names.fenceFor(first, proposed)
+  if not had and fence ~= proposed then
+    value = sub(value, 1, LAYOUT.FENCE - 1) .. fence .. sub(value, LAYOUT.FENCE_END + 1)
   end
-  local previous = holds.floor(op.names[1], holds.mark(op.buckets, values.fenceOf(value)))
-  for _, name in ipairs(op.names) do
-    name.unproven = previous >= values.fenceOf(value)
+  local queue = (state.counts or #op.names > 1 or crowd.hasWaiters(first)) and require('queue')
+  local terms, previous = queue and queue.terms(first, value) or '', ''
+  for i = 1, #op.names do
+    local name = op.names[i]
+    seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner) or from and seats.find(name, from))
+    local mark = names.mark(name, fence)
+    previous, name.missing, name.lost = mark > previous and mark or previous, nil, name.record.lost and name.lost
+    if queue then
+      queue.leave(name, op.owner)
+    end
   end
-  return {'granted', previous, values.fenceOf(value), queue.terms(op.names[1], value, rest), memo}
+  for i = 1, #op.names do
+    op.names[i].unproven = previous >= fence
+  end
+  if first.record.resume and first.record.resume == ticketOf(op.owner) then -- A pass has stopped at this waiter.
+    first.record.resume = nil
+    require('queue').pass(first, fence)
+  end
+  if had then -- The digest has its own seat, and perhaps younger ones.
+    terms = string.gsub(terms, '/%d+$', '/0')
+  end
+  if had or fence ~= proposed or previous >= fence or terms ~= '' then
+    return {'granted', previous, fence, sub(value, LAYOUT.SINCE, LAYOUT.SINCE_END), terms}
+  end
 end
 
--- A key that the owner has already counts as granted. Unless it only tries, an
--- acquire that is refused queues.
-local function acquire(op)
-  local refusal = side.revoked(op)
+-- Unless it only tries, an acquire that is refused queues.
+local function take(op)
+  local refusal = acquire.revoked(op, op.owner)
   if refusal then
     return refusal
   end
-  local blocked, outcome, rest = obstacle(op)
+  local blocked, reply = acquire.obstacle(op)
   if not blocked and not state.guarded then
-    return grant(op, outcome, rest)
-  end
-  if op.verb ~= LAYOUT.TRY then
+    return acquire.grant(op)
+  elseif op.verb ~= LAYOUT.TRY then
     lineUp(op, blocked)
   end
-  return state.guarded and {'guarded'} or outcome
+  return state.guarded and {'guarded'} or reply
 end
 
-local function onlyQueue(op)
-  lineUp(op, (obstacle(op)))
+-- After a split vote: takes the name past the queue, or waits ahead of it for the younger holder to leave.
+local function move(op)
+  local name = op.names[1]
+  local refusal = acquire.revoked(op, op.owner) or state.guarded and {'guarded'} or name.lost and acquire.refusal(name, '0')
+  if refusal then
+    return refusal
+  elseif seats.find(name, op.owner) or seats.admits(name, op.value, 0) then
+    return acquire.grant(op)
+  end
+  require('queue').join(name, op, 'p', LAYOUT.ENTRY_LIFE, true)
+  return acquire.refusal(name, '0')
 end
 
-return {grant = grant, [LAYOUT.TRY] = acquire, [LAYOUT.TAKE] = acquire, [LAYOUT.QUEUE] = onlyQueue}
+acquire[LAYOUT.TRY], acquire[LAYOUT.TAKE], acquire[LAYOUT.MOVE] = take, take, move
+acquire[LAYOUT.QUEUE] = function(op) lineUp(op, (acquire.obstacle(op))) end
+
+return acquire

@@ -7,70 +7,66 @@ local digits = require('value').digits
 
 local call, match = redis.call, string.match
 
--- The field `lists` has a line for each list in use, oldest first:
---   <date> <digest of the addresses> <digest of the servers, or -> <the list>
--- The subject is ours without the date, and op.life how long it lasts, or 0 only to look.
+-- The lists in use have one field, with a line for each, oldest first:
+--   <stamp> <digest of the addresses> <digest of the servers, or -> <the list>
+-- The detail is ours without the stamp, and op.life how long it lasts, or 0 only to look.
 -- Ours is the first with either digest. Reply: {"lists", the node's time, how many
 -- are older than ours, then for each of the others what is left of it and the list}.
 local function checkIn(op)
-  require('must')('HDEL', state.key, '-') -- A first write that a full server allows.
-  local addresses, servers = match(op.subject, '^(%S+) (%S+)')
-  local stored = call('HMGET', state.key, 'lists')[1] or ''
-  local lines, reply, older = {}, {'lists', digits(state.now()), ''}, nil
+  state.written = require('must')('HDEL', state.key, '~') -- See state.writeIfFull.
+  local addresses, servers = match(op.details[1], '^(%S+) (%S+)')
+  local stored = call('HMGET', state.key, LAYOUT.LISTS)[1] or ''
+  local lines, reply, older = {}, {'lists', digits(state.now), ''}, nil
   for line in string.gmatch(stored, '[^\n]+') do
-    local date, entry = dates.read(line), match(line, '^%d+ (.*)$')
+    local stamp, entry = match(line, '^(%S+) (.*)$')
+    local date = dates.read(stamp)
     local theirAddresses, theirServers, list = match(entry, '^(%S+) (%S+) (.*)$')
     local left = dates.left(date)
     if left > 0 and not older and (addresses == theirAddresses or servers ~= '-' and servers == theirServers) then
       older = #lines
       if op.life > 0 then
-        date, entry = dates.both(dates.lasting(op.life), date), addresses == theirAddresses and op.subject or entry
+        date, entry = dates.cover(dates.lasting(op.life), date), addresses == theirAddresses and op.details[1] or entry
       end
     elseif left > 0 then
       reply[#reply + 1] = digits(left)
       reply[#reply + 1] = list
     end
-    lines[#lines + 1] = left > 0 and dates.text(date) .. ' ' .. entry or nil
+    lines[#lines + 1] = left > 0 and dates.stamp(date) .. ' ' .. entry or nil
   end
   reply[3] = digits(older or #lines)
   if not older and op.life > 0 then
-    lines[#lines + 1] = dates.text(dates.lasting(op.life)) .. ' ' .. op.subject
+    lines[#lines + 1] = dates.stamp(dates.lasting(op.life)) .. ' ' .. op.details[1]
   end
   local updated = table.concat(lines, '\n')
   if updated ~= stored then
-    call('HSET', state.key, 'lists', updated)
+    call('HSET', state.key, LAYOUT.LISTS, updated)
   end
-  require('sweep')(true)
+  require('sweep')(op)
   return reply
 end
 
--- Sets fields, and changes the record by a millisecond, so that every client vets the node again.
-local function announce(...)
-  local since, rest = match(state.record, '^1 (%d+) (.*)$')
-  call('HSET', state.key, 'record', '1 ' .. digits(tonumber(since) + 1) .. ' ' .. rest, ...)
-  state.changed = true
-end
-
--- The first step of vouching for servers that are all unused; the subject names them.
+-- The first step of vouching for servers that are all unused; the detail names them.
 -- A node takes one such set, and only during a trial of op.life with no guard. Its trial
 -- starts again, for the clients that still count on a server outside the set.
 local function propose(op)
-  local stored = call('HMGET', state.key, 'trial', 'vouch')
-  local run = match(state.record, '(%S+) %S+ %S+$')
-  if stored[2] then
-    return string.sub(stored[2], 3) ~= op.subject and {'used'} or nil
-  end
-  local began = match(stored[1] or '', '^(%d+) %d+ 1$')
-  if not began or state.now() - tonumber(began) > op.life or not string.find(op.subject, run, 1, true) then
+  local record, servers = require('record'), op.details[1]
+  local node = record.read()
+  if node.proposed then
+    return node.proposed ~= servers and {'used'} or nil
+  elseif not node.unused or state.now - tonumber(node.trial) > op.life or not string.find(servers, node.run, 1, true) then
     return {'used'}
   end
-  announce('vouch', '0 ' .. op.subject, 'trial', digits(state.now()) .. ' ' .. digits(state.wall) .. ' 1')
+  node.proposed, node.trial, node.trialwall = servers, state.now, state.wall
+  state.changed = record.write(node)
 end
 
 -- The second step, once every node has taken the first.
 local function vouch(op)
-  if call('HMGET', state.key, 'vouch')[1] == '0 ' .. op.subject then
-    announce('vouch', '1 ' .. op.subject)
+  local record = require('record')
+  local node = record.read()
+  if node.proposed == op.details[1] and not node.vouched then
+    node.vouched = '1'
+    state.changed = record.write(node)
   end
 end
 

@@ -1,41 +1,47 @@
--- A date says until when something counts, by two clocks: the node's, and the wall
--- clock of the client that wrote it. Either clock can step, so it is over only when
--- both say so. It is a table of node, wall and length, in ms, and is stored as
--- digits of a fixed width in that order. One holder's date also carries its memo (records.lua).
+-- A date says until when something counts, by two clocks: the node's, and the wall clock
+-- of the client that wrote it. Either clock can step, so it is over only when both say so.
+-- It is a table of node, wall and length, and also has an expiry by the node's clock
+-- and a flag for its user. All times are in ms. As text it is a stamp, of a fixed width.
 
-local state = require('state')
+local state, stamp = require('state'), require('stamp')
 
 local sub, max = string.sub, math.max
 
 local dates = {}
 
-function dates.lasting(length, wall)
-  return {node = state.now() + length, wall = (wall or state.wall) + length, length = length}
+function dates.lasting(length, now, wall)
+  now = now or state.now
+  return {node = now + length, wall = (wall or state.wall) + length, length = length, expiry = now + length, flag = '-'}
 end
 
-function dates.read(text, at)
-  local start = (at or 1) - 1
+-- Reads the stamp that text ends with.
+function dates.read(text)
   return {
-    node = tonumber(sub(text, start + LAYOUT.DATE_NODE, start + LAYOUT.DATE_NODE_END)),
-    wall = tonumber(sub(text, start + LAYOUT.DATE_WALL, start + LAYOUT.DATE_WALL_END)),
-    length = tonumber(sub(text, start + LAYOUT.DATE_LENGTH, start + LAYOUT.DATE_LENGTH_END)),
+    node = tonumber(sub(text, LAYOUT.STAMP_NODE, LAYOUT.STAMP_NODE_END)),
+    wall = tonumber(sub(text, LAYOUT.STAMP_WALL, LAYOUT.STAMP_WALL_END)),
+    length = tonumber(sub(text, LAYOUT.STAMP_LENGTH, LAYOUT.STAMP_LENGTH_END)),
+    expiry = tonumber(sub(text, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)),
+    flag = sub(text, -1),
   }
 end
 
-function dates.text(date) return require('datetext')(date.node, date.wall, date.length) end
+function dates.stamp(date) return stamp(date.node, date.wall, date.length, date.expiry, date.flag) end
 
--- Returns a date that lasts as long as each of two, with the first's memo. The second may be nil.
-function dates.both(a, b)
-  return b and {node = max(a.node, b.node), wall = max(a.wall, b.wall), length = max(a.length, b.length), memo = a.memo} or a
+-- Makes a date last as long as another too, and returns it. The other may be nil.
+function dates.cover(date, other)
+  if other then
+    date.node, date.wall = max(date.node, other.node), max(date.wall, other.wall)
+    date.length, date.expiry = max(date.length, other.length), max(date.expiry, other.expiry)
+  end
+  return date
 end
-
-function dates.covers(a, b) return a.node >= b.node and a.wall >= b.wall and a.length >= b.length end
 
 -- Returns what is left of a date, or 0. A clock that says more than the whole length
 -- is wrong, and must not make anybody wait for ever: the date then starts again
 -- from now, and is marked as changed, to be stored. For the wall clock that happens once.
-function dates.left(date)
-  local left = date.node - state.now()
+function dates.left(date, now)
+  now = now or state.now
+  local left = date.node - now
   if left <= 0 then
     left = date.wall - state.wall
     if left > date.length then
@@ -43,13 +49,21 @@ function dates.left(date)
     end
   end
   if left > date.length then
-    date.node, date.changed = state.now() + date.length, true
+    date.node, date.changed = now + date.length, true
     return date.length
   end
   return max(left, 0)
 end
 
--- Reports whether only a client's clock keeps, or has kept, a date from being over.
-function dates.outrun(date) return date.node <= state.now() or date.wall == 0 end
+-- A note is a field of the state hash that holds only a stamp. The sweep deletes it when that is over.
+function dates.note(field, life)
+  redis.call('HSET', state.key, LAYOUT.NOTE .. field, dates.stamp(dates.lasting(life)))
+end
+
+-- Returns what is left of a note, or nil if there is none.
+function dates.noted(field)
+  local text = redis.call('HMGET', state.key, LAYOUT.NOTE .. field)[1]
+  return text and dates.left(dates.read(text)) or nil
+end
 
 return dates

@@ -1,51 +1,74 @@
--- The fast path for acquires (see batch.lua): one SET for each name, and then one
--- HMGET and one HSET for them all. All have the same fence.
+-- The fast path for acquires (see batch.lua): one SET for each name, and one HSET for
+-- all their records and marks. Found has the top mark, and from 3 on the names' records.
 
-return function(run, first)
+return function(run, found)
   local KEYS, ARGV, call, try, sub = KEYS, ARGV, redis.call, redis.pcall, string.sub
-  local keys, sides, values, found, crowded = run.keys, run.sides, run.values, run.found, run.crowded
-  local lives, lifeStep, memos = run.lives, run.lifeStep, run.details and run.details + 3
-  local count, names, step = run.count, run.count * run.width, 1
-  if run.width > 1 then -- One operation, which takes all its names or none.
-    step = 0
-    for i = 2, names + 1 do
-      if found[i] then
-        return first
-      end
+  local keys, values, places, names, plan = run.keys, run.values, run.places, run.names, ARGV[1]
+  local step, top, left = run.width > 1 and 0 or 1, found[2] or '', nil
+  if step == 0 then -- One operation, which takes all its names or none.
+    for i = 3, names + 2 do
+      left = left or found[i]
     end
-    if call('EXISTS', unpack(KEYS, keys, keys + names - 1)) + call('EXISTS', unpack(KEYS, sides, sides + names - 1)) > 0 then
-      return first
+    if left or call('EXISTS', unpack(KEYS, keys + 1, keys + names)) > 0 then
+      return {1}
     end
   end
 
-  local dateFor, date, datedLife
-  local writes, w, stop = {0, 0, 0, 0}, 0, names
-  for i = first, names - 1 do
-    local value, life = ARGV[values + i * step], ARGV[lives + i * step * lifeStep]
-    local result = not found[i + 2] and not (crowded and call('EXISTS', KEYS[sides + i]) > 0)
-      and try('SET', KEYS[keys + i], value, 'NX', 'PX', life)
-    if not result or result.err then
-      stop = i
+  local stampFor, highest = nil, top
+  local value, life, seat, fence, above, marks, below
+  local writes, w = {0, 0, 0, 0}, 0
+  for i = 1, names do
+    local op, key = 1 + (i - 1) * step, KEYS[keys + i]
+    local its, itsLife = ARGV[values + places[op]], ARGV[run.life + (op - 1) * run.lifeStep]
+    local result = not found[i + 2] and try('SET', key, its, 'NX', 'PX', itsLife)
+    if result and not result.err then
+      if its ~= value or itsLife ~= life then
+        stampFor, value, life = stampFor or require('stamping')(), its, itsLife
+        seat, fence = value .. stampFor(life), sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
+        -- A fence above the top mark is above every mark, so none need be read.
+        above, highest = fence > highest or fence == highest and above, fence > highest and fence or highest
+      end
+      local at = (keys + i - 3) * LAYOUT.BUCKET_LEN
+      local bucket = sub(plan, at + 1, at + LAYOUT.BUCKET_LEN)
+      writes[w + 1], writes[w + 2] = key, seat
+      w = w + 2
+      if above then
+        writes[w + 1], writes[w + 2] = bucket, fence
+        w = w + 2
+      else
+        marks, below = marks or {}, below or {}
+        marks[#marks + 1], below[#marks + 1] = bucket, {op, fence}
+      end
+    elseif step == 0 then
+      left = {1}
       break
-    elseif life ~= datedLife then
-      dateFor = dateFor or require('dating')()
-      date, datedLife = dateFor(life), life
+    else
+      left = left or {}
+      left[#left + 1] = op
     end
-    local memo = memos and ARGV[memos + i * step] or ''
-    writes[w + 1], writes[w + 2] = KEYS[sides + i], date .. sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END) .. memo
+  end
+  if w > 0 then
+    call('HSET', KEYS[1], LAYOUT.TOP, highest, unpack(writes, 1, w))
+  end
+
+  -- The other fences are compared with their marks. Of two replies to one operation the last counts.
+  local raised, reported = {}, {}
+  for i, mark in ipairs(marks and call('HMGET', KEYS[1], unpack(marks)) or raised) do
+    local op, its = below[i][1], below[i][2]
+    if not mark or mark < its then
+      raised[marks[i]] = its > (raised[marks[i]] or '') and its or raised[marks[i]]
+    elseif mark > (reported[op] or '') then
+      reported[op] = mark
+      table.insert(run.replies, {tostring(run.done + op), 'granted', mark, its})
+    end
+  end
+  w = 0
+  for bucket, its in pairs(raised) do
+    writes[w + 1], writes[w + 2] = bucket, its
     w = w + 2
   end
-  if stop == first then
-    return first
+  if w > 0 then
+    call('HSET', KEYS[1], unpack(writes, 1, w))
   end
-
-  local fence = ARGV[lives - 1]
-  local higher, failure = require('marks')(ARGV[1], keys - 2 + first, stop - first, fence, writes, w, run.state)
-  stop = stop == names and count or stop * step
-  for i = first, (higher or failure) and stop - 1 or -1 do
-    local mark = higher and higher[step == 1 and i - first + 1 or 'highest']
-    local position = tostring(run.position + i)
-    run.replies[#run.replies + 1] = failure and {position, 'error', failure} or mark and {position, 'granted', mark, fence} or nil
-  end
-  return stop
+  return left
 end

@@ -1,37 +1,32 @@
 -- The fast path for renewals (see batch.lua), of keys that have exactly the owner's value.
+-- Found has the names' records from 3 on. Their marks were raised when the value was stored.
 
-return function(run, first)
-  local KEYS, ARGV, call, try, sub = KEYS, ARGV, redis.call, redis.pcall, string.sub
-  local keys, sides, values, count = run.keys, run.sides, run.values, run.count
-  local lives, lifeStep, memos = run.lives, run.lifeStep, run.details and run.details + 3
-  -- Marks only rise, so one reading serves the whole run.
-  run.marks = run.marks or select(3, require('marks')(ARGV[1], keys - 2, count, nil, {}, 0))
-  local dateFor, date, wall, datedLife
-  local writes, w, stop = {0, 0}, 0, count
-  for i = first, count - 1 do
-    local key, value, old, mark = KEYS[keys + i], ARGV[values + i], run.found[i + 2], run.marks[i + 1]
-    local life, memo = ARGV[lives + i * lifeStep], memos and ARGV[memos + i] or ''
-    if run.crowded and call('EXISTS', KEYS[sides + i]) > 0
-      or not mark or mark < sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
-      or old and sub(old, LAYOUT.RECORD_MEMO) > memo -- It may be a late request.
-      or try('GET', key) ~= value or call('PTTL', key) > tonumber(life) or try('PEXPIRE', key, life) ~= 1 then
-      stop = i
-      break
-    elseif life ~= datedLife then
-      dateFor = dateFor or require('dating')()
-      date, datedLife = dateFor(life), life
-      wall = sub(date, LAYOUT.DATE_WALL, LAYOUT.DATE_WALL_END)
+return function(run, found)
+  local KEYS, ARGV, call, sub = KEYS, ARGV, redis.call, string.sub
+  local stored, stampFor = call('MGET', unpack(KEYS, run.keys + 1, run.keys + run.count)), require('stamping')()
+  local writes, w, left, renewed, life, stamp, covers = {0, 0}, 0, nil, {}, nil, nil, nil
+  for i = 1, run.count do
+    local key, value, old = KEYS[run.keys + i], ARGV[run.values + run.places[i]], found[i + 2]
+    if ARGV[run.life + (i - 1) * run.lifeStep] ~= life then
+      life = ARGV[run.life + (i - 1) * run.lifeStep]
+      stamp, covers = stampFor(life), {}
     end
-    local owner, new = sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END), date
-    if old and (old > new or sub(old, LAYOUT.DATE_WALL, LAYOUT.DATE_WALL_END) > wall) then
-      new = require('records').longer(new, old, owner) -- A late request shortens nothing.
+    old = old and stored[i] == value and not renewed[key] and sub(old, #value + 1)
+    if old and covers[old] == nil then -- A late request must shorten nothing.
+      covers[old] = #old == #stamp and sub(old, -1) == '-' and old <= stamp
+        and sub(old, LAYOUT.STAMP_WALL) <= sub(stamp, LAYOUT.STAMP_WALL)
+        and sub(old, LAYOUT.STAMP_EXPIRY) <= sub(stamp, LAYOUT.STAMP_EXPIRY)
     end
-    writes[w + 1], writes[w + 2] = KEYS[sides + i], new .. owner .. memo
-    w = w + 2
+    if old and covers[old] and redis.pcall('PEXPIRE', key, life) == 1 then
+      writes[w + 1], writes[w + 2], renewed[key] = key, value .. stamp, true
+      w = w + 2
+    else
+      left = left or {}
+      left[#left + 1] = i
+    end
   end
-  local failure = w > 0 and select(2, require('marks')('', 0, 0, nil, writes, w, run.state))
-  for i = first, failure and stop - 1 or -1 do
-    table.insert(run.replies, {tostring(run.position + i), 'error', failure})
+  if w > 0 then
+    call('HSET', KEYS[1], unpack(writes, 1, w))
   end
-  return stop
+  return left
 end

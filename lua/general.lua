@@ -1,82 +1,122 @@
--- The general path: any one operation, by its verb.
---
--- A verb takes an operation, and returns its reply or nothing. An operation is a table:
---   verb, value, life, buckets, subject, moment, memo, fence   see batch.lua; life is a number, and buckets one string
+-- The general path: any operation, by its verb. A verb takes an operation, and returns its
+-- reply or nothing. An operation is a table:
+--   verb, value, life, number, details   as in the call; life is a number, and details a list
 --   owner   the value's
---   names   see holds.lua
+--   names   see names.lua
 
 local state = require('state')
 
--- Loading a module costs more than most operations, so each verb loads only its own.
+local KEYS, ARGV, sub = KEYS, ARGV, string.sub
+
+-- Loading a module costs more than most operations, so each verb loads only its own. A verb
+-- that works on its names also says what it does to them, as a full server must still keep, release and read.
 local function definitionOf(verb)
   if verb == LAYOUT.RELEASE or verb == LAYOUT.GIVE_BACK or verb == LAYOUT.HOLD then
-    return require('release')[verb]
-  elseif verb == LAYOUT.CONFIRM or verb == LAYOUT.SPREAD or verb == LAYOUT.MOVE then
-    return require('renew')[verb]
+    return require('release')[verb], 'releases'
+  elseif verb == LAYOUT.TAKE or verb == LAYOUT.TRY or verb == LAYOUT.QUEUE or verb == LAYOUT.MOVE then
+    return require('acquire')[verb], 'acquires'
+  elseif verb == LAYOUT.CONFIRM or verb == LAYOUT.SPREAD then
+    return require('renew')[verb], 'keeps'
+  elseif verb == LAYOUT.INSPECT or verb == LAYOUT.COUNT or verb == LAYOUT.WATCH then
+    return require('inspect')[verb], 'reads'
+  elseif verb == LAYOUT.RESUME or verb == LAYOUT.SPEND or verb == LAYOUT.RESTORE then
+    return require('resume')[verb], verb == LAYOUT.RESUME and 'acquires' or 'keeps'
+  elseif verb == LAYOUT.REVOKE then
+    return require('revoke'), 'keeps'
   end
-  return require('acquire')[verb] or require('admin')[verb] or require('checkin')[verb] or require('resume')[verb]
+  return verb == LAYOUT.SWEEP and require('sweep') or verb == LAYOUT.PEEK and require('peek')
+    or require('checkin')[verb] or require('admin')[verb]
 end
 
--- A batch often has many operations on one semaphore. Each passes what it knows of the name to
--- the next, if there is nothing but seats and waiters for holds.look to find.
-local passedOn
-
-local function canPassOn(verb, name)
-  local record = name.seated and name.kind == 's' and name.record
-  return record and record.who == require('records').SEATS and not record.lost
-    and not (name.lost or name.excused or name.claimed or name.watched or name.unsettled)
-    and (verb == LAYOUT.TAKE or verb == LAYOUT.TRY or verb == LAYOUT.CONFIRM or verb == LAYOUT.RELEASE)
+local function open(index)
+  local at = (index - 3) * LAYOUT.BUCKET_LEN
+  return require('names').open(KEYS[index], sub(ARGV[1], at + 1, at + LAYOUT.BUCKET_LEN))
 end
 
-local function perform(op, from, count)
-  local known = passedOn
-  passedOn = nil
-  if op.verb == LAYOUT.SWEEP then
-    return require('sweep')(false)
+local function isWatched(name) return string.find(name.letters, 'l', 1, true) end
+
+-- Stores what opening a name has changed, and tells the watchers.
+local function finish(name)
+  if name.changed and isWatched(name) then
+    require('watch').announce(name, require('watch').holder(name))
   end
-  op.owner = require('value').ownerOf(op.value)
-  if op.verb == LAYOUT.PEEK then
-    return require('peek')(op, from, count)
+  name.changed = nil
+  require('names').close(name)
+end
+
+-- Runs a verb, and tells the watchers what it has changed.
+local function watched(verb, op)
+  local watch, before, free = require('watch'), {}, {}
+  for i, name in ipairs(op.names) do
+    before[i], free[i] = watch.holder(name), name.count == 0 and not name.foreign and not name.lost
   end
-  for i = 1, count do
-    op.names[i] = known and known.key == KEYS[from + i - 1] and known or require('holds').look(from + i - 1)
-    require('holds').findOwner(op.names[i], op.owner)
-  end
-  local reply = definitionOf(op.verb)(op)
-  for _, name in ipairs(op.names) do
-    if name.loose then
-      require('seats').fit(name)
+  local reply = verb(op)
+  for i, name in ipairs(op.names) do
+    if name.changed and isWatched(name) then
+      watch.announce(name, before[i], free[i])
     end
-    if name.watched and name.changed then
-      pcall(require('watch').announce, name, name.found) -- Watchers also look by themselves.
-    end
+    name.changed, name.unproven = nil, nil
   end
-  passedOn = canPassOn(op.verb, op.names[1]) and op.names[1]
   return reply
 end
 
--- Performs a run's operation of that number, from 0; see batch.lua.
-return function(run, i)
-  local width, details = run.width, run.details
-  local from = run.keys + i * width
-  local op = {
-    verb = run.verb,
-    value = ARGV[run.values + i],
-    life = tonumber(ARGV[run.lives + i * run.lifeStep]),
-    buckets = string.sub(ARGV[1], (from - 2) * LAYOUT.BUCKET_DIGITS + 1, (from - 2 + width) * LAYOUT.BUCKET_DIGITS),
-    fence = ARGV[run.lives - 1],
-    subject = details and ARGV[details + 1] ~= '' and ARGV[details + 1] or nil,
-    moment = details and tonumber(ARGV[details + 2]) or nil,
-    memo = details and ARGV[details + 3 + i] or '',
-    owner = '', names = {},
-  }
-  local ok, reply = pcall(perform, op, from, width)
-  if not ok then
-    reply = {'error', tostring(type(reply) == 'table' and reply.err or reply)}
-    state.stale = string.find(reply[2], 'READONLY', 1, true) ~= nil
+-- Performs the operations from ops[first] to ops[last], which have the same names.
+local function perform(run, ops, first, last, verb, effect)
+  local from, anyWatched = run.keys + ((ops and ops[first] or first) - 1) * run.width + 1, false
+  local op = {verb = run.verb, details = {unpack(ARGV, run.last - run.details + 1, run.last)}, names = {}}
+  op.open, op.finish = open, finish
+  if effect or run.verb == LAYOUT.PEEK then
+    require('names').begin()
   end
-  if reply then
-    table.insert(reply, 1, tostring(run.position + i))
-    table.insert(run.replies, reply)
+  for i = 1, effect and math.max(run.width, 1) or 0 do
+    op.names[i] = open(from + i - 1)
+    anyWatched = anyWatched or isWatched(op.names[i])
   end
+  local permits = run.width == 0 and (run.verb == LAYOUT.TAKE or run.verb == LAYOUT.TRY or run.verb == LAYOUT.RELEASE)
+    and require('fast_permits')
+  local at = first
+  while at <= last do
+    local i = ops and ops[at] or at
+    op.value, op.number = ARGV[run.values + run.places[i]], ARGV[run.number + (i - 1) * run.numberStep]
+    op.owner = sub(op.value, LAYOUT.OWNER, LAYOUT.OWNER_END)
+    op.life = tonumber(ARGV[run.life + (i - 1) * run.lifeStep])
+    local reply
+    if anyWatched then
+      reply = watched(verb, op)
+    else
+      reply = verb(op, from, run.width)
+    end
+    if reply then
+      table.insert(reply, 1, tostring(run.done + i))
+      table.insert(run.replies, reply)
+    end
+    at = permits and at < last and permits(op.names[1], run, at + 1) or at + 1
+  end
+  for _, name in ipairs(op.names) do
+    if effect == 'reads' then
+      pcall(require('names').close, name) -- What it has tidied can wait, if the node cannot write.
+    else
+      require('names').close(name)
+    end
+  end
+end
+
+-- Performs a run's operations with those numbers, or else all, and returns the state.
+return function(run, ops)
+  local verb, effect = definitionOf(run.verb)
+  if effect == 'keeps' then
+    state.writeIfFull()
+  end
+  local first, count = 1, ops and #ops or run.count
+  while first <= count do
+    local last = run.width == 0 and count or first
+    local ok, failure = pcall(perform, run, ops, first, last, verb, effect)
+    for at = first, ok and 0 or last do -- Of two replies to one operation the last counts.
+      local text = tostring(type(failure) == 'table' and failure.err or failure)
+      table.insert(run.replies, {tostring(run.done + (ops and ops[at] or at)), 'error', text})
+      state.stale = state.stale or string.find(text, 'READONLY', 1, true) ~= nil
+    end
+    first = last + 1
+  end
+  return state
 end

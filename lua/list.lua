@@ -6,7 +6,7 @@
 local ours = {}
 for _, key in ipairs(KEYS) do
   local start = redis.pcall('GETRANGE', key, '0', '3')
-  if start == 'rl1:' then
+  if start == LAYOUT.TAG then
     ours[#ours + 1] = key
   elseif type(start) == 'table' and not string.find(start.err, 'WRONGTYPE', 1, true) then
     return start

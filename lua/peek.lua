@@ -1,30 +1,31 @@
--- One cheap look at many names that a client awaits, in place of a poll of each.
--- It is also the client's heartbeat; see queue.lua.
+-- A client's heartbeat, which keeps its queue entries alive, and one cheap look at many names that it awaits.
+-- The detail has each waiter's arrival and attempt, in the order of the names.
+-- The reply lists the place of each one that should ask again, from 0.
 
-local values, holds, queue = require('value'), require('holds'), require('queue')
+local values, dates, crowd = require('value'), require('dates'), require('crowd')
 
--- Reports whether a waiter of that client should ask again: the key is free, its
--- hand-off went unheard, or there is room for it beside those who share the name.
-local function worthAsking(index, value, client)
-  if not value or not values.SHARED[values.storedKind(value) or ''] then
-    return not value or values.clientOf(values.ownerOf(value)) == client
-  end
-  local name = holds.look(index)
-  local first = queue.waiters(name)()
-  return not first or values.clientOf(first.owner) == client and holds.admit(name, first.value, first.weight, 0)
+local sub = string.sub
+
+-- A waiter should ask if it is no longer in line, as after a hand-off that went unheard, or if it could be granted.
+local function worthAsking(name, owner)
+  local entry = crowd.between(name, 'q', owner, owner .. '~', '1')[1]
+  local op = entry and {value = sub(entry, LAYOUT.ENTRY_VALUE), owner = owner, names = {name}}
+  return not op or not require('acquire').obstacle(op) or name.unfinished
 end
 
--- Reply: {"changed", then the place of each such name among op's, from 0}, or nothing.
 return function(op, from, count)
-  queue.beat(op.owner)
-  local reply, client, worth = {'changed'}, values.clientOf(op.owner), {}
-  for i, value in ipairs(redis.call('MGET', unpack(KEYS, from, from + count - 1))) do
-    local key = KEYS[from + i - 1] -- Several of a semaphore's callers may name it.
-    if worth[key] == nil then
-      worth[key] = worthAsking(from + i - 1, value, client) or false
-    end
-    if worth[key] then
-      reply[#reply + 1] = values.digits(i - 1)
+  local client, waiters, reply, name = values.clientOf(op.owner), op.details[1], {'changed'}, nil
+  dates.note('b' .. client, LAYOUT.ENTRY_LIFE)
+  for i, stored in ipairs(waiters ~= '' and redis.call('MGET', unpack(KEYS, from, from + count - 1)) or {}) do
+    -- Nothing can have changed under another program's key, or another client's exclusive one that shows a crowd.
+    local kept = stored and (sub(stored, 1, LAYOUT.KIND - 1) ~= LAYOUT.TAG
+      or sub(stored, -1) == '+' and not values.SHARED[values.kindOf(stored)] and values.clientOf(values.ownerOf(stored)) ~= client)
+    if not kept then
+      local waiter = sub(waiters, (i - 1) * LAYOUT.WAITER_LEN + 1, i * LAYOUT.WAITER_LEN)
+      local owner = sub(waiter, 1, LAYOUT.ARRIVAL_LEN) .. ':' .. client .. ':' .. sub(waiter, LAYOUT.ARRIVAL_LEN + 1)
+      name = name and name.key == KEYS[from + i - 1] and name or op.open(from + i - 1)
+      reply[#reply + 1] = worthAsking(name, owner) and values.digits(i - 1) or nil
+      op.finish(name)
     end
   end
   return reply[2] and reply or nil

@@ -1,238 +1,222 @@
--- A name's waiters, in ticket order, and passing the name on to those at the front.
+-- A name's waiters, and passing the name on to those at the front.
 --
--- An entry's verb is "hand" if the waiter wants to be handed the name; with any other it
--- is woken. After the bucket come its client's wall clock and the node's, to date a
--- hand-off, and its operation's subject.
+-- Entries under "q" are in ticket order. Those under "p" go before them: holders that lack
+-- this node, and tries that have split the nodes with younger ones.
 
-local state, values, side, holds = require('state'), require('value'), require('side'), require('holds')
-local dates = require('dates')
+local state, values, dates = require('state'), require('value'), require('dates')
+local crowd, seats, names = require('crowd'), require('seats'), require('names')
 
-local call, match, sub = redis.call, string.match, string.sub
-local digits, kindOf, ownerOf, ticketOf = values.digits, values.kindOf, values.ownerOf, values.ticketOf
+local sub, time, ticketOf = string.sub, values.time, values.ticketOf
+
+local ENTRY_LIFE = LAYOUT.ENTRY_LIFE
+local HAND_OFF_COST = 5
+local LEAST_WALK = 3 -- Entries that an operation may read when the budget is spent.
 
 local queue = {}
 
-local function channelOf(owner) return state.key .. ':' .. values.clientOf(owner) end
+local beats, listeners = {}, {} -- By client.
 
--- Sends a message to the owner's client, and reports whether it went out.
-function queue.tell(owner, word, details)
-  return type(redis.pcall('PUBLISH', channelOf(owner), word .. ' ' .. owner .. ' ' .. (details or ''))) == 'number'
+-- An entry lives for a few seconds by itself, and then until its expiry while its client sends heartbeats.
+local function isLive(name, member, owner)
+  if name.now - tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END)) <= ENTRY_LIFE then
+    return true
+  end
+  local client = values.clientOf(owner)
+  beats[client] = beats[client] or dates.noted('b' .. client) or 0
+  return beats[client] > 0 and tonumber(sub(member, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) >= name.now
 end
 
 -- Reports whether the owner's client is subscribed. PUBLISH's own count would include
 -- everybody who subscribes to a pattern.
 local function listens(owner)
-  local reply = redis.pcall('PUBSUB', 'NUMSUB', channelOf(owner))
-  return not reply.err and reply[2] > 0
-end
-
--- A client that awaits many names refreshes its entries seldom, and one heartbeat keeps them all alive.
-function queue.beat(owner)
-  call('HSET', state.key, 'alive:' .. values.clientOf(owner), dates.text(dates.lasting(side.ENTRY_LIFE)))
-end
-
--- Returns the entry if it is live, or nil. One that lasts long with no heartbeat at all
--- was written before the clock was set back, and starts again from now.
-local function ifLive(name, member)
-  local left = side.expiryOf(member) - state.now()
-  if left <= side.ENTRY_LIFE then
-    return left >= 0 and member or nil
+  local client = values.clientOf(owner)
+  if listeners[client] == nil then
+    local reply = redis.pcall('PUBSUB', 'NUMSUB', state.key .. ':' .. client)
+    listeners[client] = not reply.err and reply[2] > 0
   end
-  local owner = sub(member, LAYOUT.MEMBER_OWNER, LAYOUT.MEMBER_OWNER_END)
-  local beat = call('HMGET', state.key, 'alive:' .. values.clientOf(owner))[1]
-  if beat then
-    return dates.left(dates.read(beat)) > 0 and member or nil
-  end
-  local renewed = 'q:' .. owner .. ':' .. side.stamp(state.now() + side.ENTRY_LIFE) .. sub(member, LAYOUT.MEMBER_EXPIRY_END + 1)
-  call('ZREM', name.side, member)
-  side.add(name, side.ENTRY_LIFE, {renewed})
-  return renewed
+  return listeners[client]
 end
 
-function queue.entry(letter, op, verb, life)
-  local clocks = side.stamp(state.wall) .. side.stamp(state.now())
-  local details = sub(op.buckets, 1, LAYOUT.BUCKET_DIGITS) .. clocks .. (op.subject or '')
-  return table.concat({letter, op.owner, side.stamp(state.now() + life), verb, digits(op.life), details, op.value}, ':')
-end
-
-function queue.parse(member)
-  local verb, life, details, value = match(member, '^(%l+):(%d+):(%x+):(.*)$', LAYOUT.MEMBER_REST)
-  local waiter = {
-    member = member, verb = verb, life = tonumber(life), value = value, owner = ownerOf(value), kind = kindOf(value),
-    bucket = sub(details, 1, LAYOUT.BUCKET_DIGITS), wall = tonumber(sub(details, LAYOUT.WAITER_WALL, LAYOUT.WAITER_WALL_END)),
-    details = details,
-  }
-  if waiter.kind == 's' then
-    waiter.size, waiter.rest = tonumber(values.permitsOf(value)), sub(details, LAYOUT.WAITER_NODE_END + 1)
-    waiter.weight = tonumber(waiter.rest) or 1
-  end
-  return waiter
-end
-
--- Iterates over the live waiters, only those older than ticket if it is given,
--- and removes the expired ones that it meets.
-function queue.waiters(name, ticket)
-  local from, to = '[q:', '(q:' .. (ticket or '~')
-  local page, size, i = {}, 0, 0
-  return function()
-    while true do
-      if i == #page then
-        if #page < size then
-          return nil
-        end
-        size = math.min(4 * size + 2, 128)
-        page, i = side.between(name, from, to, digits(size)), 0
-        if #page == 0 then
-          return nil
-        end
-        from = '(q:' .. sub(page[#page], LAYOUT.MEMBER_OWNER, LAYOUT.MEMBER_OWNER_END) .. '~'
+-- Calls visit with each live waiter in order, until that returns something, which walk returns too.
+-- Under "q" it goes only to those older than `before`, and with `after` only to those after that owner.
+-- It removes dead entries. If the budget runs out it returns nil, and the last owner that it has read.
+function queue.walk(name, before, after, visit)
+  local walked = 0
+  for letter in string.gmatch(after and 'q' or 'pq', '.') do
+    local from, size = after and after ~= '' and after .. '~' or '', 3
+    repeat
+      local limit = size
+      local page = crowd.between(name, letter, from, letter == 'q' and before or '~', values.digits(limit))
+      if not page[1] and not before then
+        crowd.doubt(name, letter)
       end
-      i = i + 1
-      local member = ifLive(name, page[i])
-      if member then
-        return queue.parse(member)
+      for _, member in ipairs(page) do
+        if not state.spend(1) and walked >= LEAST_WALK then
+          return nil, sub(from, 1, -2)
+        end
+        local owner = sub(member, LAYOUT.MEMBER, LAYOUT.ENTRY_OWNER_END)
+        walked, from = walked + 1, owner .. '~'
+        if isLive(name, member, owner) then
+          local value = sub(member, LAYOUT.ENTRY_VALUE)
+          local result = visit({member = member, letter = letter, owner = owner, value = value, kind = values.kindOf(value)})
+          if result then
+            return result
+          end
+        else
+          crowd.remove(member)
+          crowd.doubt(name, letter)
+          name.changed = true
+        end
       end
-      call('ZREM', name.side, page[i])
-      name.changed = true
-    end
+      size = math.min(8 * size, 64)
+    until #page < limit
   end
 end
 
--- Returns the first waiter that value must let go first. Readers pass readers. A permit
--- passes others while there is room for them too.
--- It need not leave room for a waiter that is kept out by its own, smaller size.
-function queue.ahead(name, value, weight)
-  local kind, reserved = kindOf(value), 0
-  local size, held = kind == 's' and tonumber(values.permitsOf(value)), nil
-  for waiter in queue.waiters(name, ticketOf(ownerOf(value))) do
-    if waiter.kind ~= kind or not values.SHARED[kind] then
+-- Returns the first waiter that op must let go first. Readers pass readers. A permit passes others while
+-- there is room for them too, and need not leave room for one that is kept out by its own, smaller size.
+function queue.ahead(name, op)
+  local kind = values.kindOf(op.value)
+  if not (crowd.has(name, 'q') and (kind ~= 'r' or name.record.writers) or crowd.has(name, 'p')) then
+    return nil
+  end
+  local reserved, passed = 0, nil
+  local first, cut = queue.walk(name, ticketOf(op.owner), nil, function(waiter)
+    if waiter.owner == op.owner then
+      return nil
+    elseif waiter.kind ~= kind or not values.SHARED[kind] then
       return waiter
-    elseif size then
-      held = held or require('permits').held(name)
-      if waiter.size >= size or held + reserved + waiter.weight <= waiter.size then
-        reserved = reserved + waiter.weight
-      end
-      if held + reserved + weight > size then
-        return waiter
-      end
+    elseif kind == 's' and (values.sizeOf(waiter.value) >= values.sizeOf(op.value) or seats.admits(name, waiter.value, reserved)) then
+      reserved = reserved + values.weightOf(waiter.value)
     end
-  end
+    passed = waiter
+    return not seats.admits(name, op.value, reserved) and waiter
+  end)
+  name.unfinished = name.unfinished or cut and not passed
+  return first or cut and passed
 end
 
--- Returns what a grant adds for the kind of value: a permit's slots, and for a reader the
--- ticket of the first waiter that is not one, which the client's other readers must not pass.
-function queue.terms(name, value, rest)
-  local kind = kindOf(value)
+-- Returns what a grant says of the others. A permit is told the digest of the holders before it, the lapses so far,
+-- and for how long before and after now there is no lapse. A reader is told a ticket that no waiting writer is older than.
+function queue.terms(name, value)
+  local kind, record, digits = values.kindOf(value), name.record, values.digits
   if kind == 's' then
-    return values.slotOf(value) .. rest
-  elseif kind == 'r' and not name.firstWriter then
-    name.firstWriter = ''
-    for waiter in queue.waiters(name) do
-      if waiter.kind ~= 'r' then
-        name.firstWriter = ticketOf(waiter.owner)
-        break
-      end
-    end
+    local quiet = record.shaken and 0 or math.min(name.soonest - name.now, LAYOUT.SHAKEN_FOR)
+    return state.counts and digits(name.digest) .. '/' .. digits(tonumber(record.lapses or '0')) .. '/' .. digits(quiet) or ''
+  elseif kind == 'r' and record.writers and not name.firstWriter then
+    local writer, cut = queue.walk(name, nil, '', function(waiter) return waiter.kind ~= 'r' and waiter.owner end)
+    name.firstWriter, record.writers = ticketOf(writer or cut or ''), (writer or cut) and '1'
   end
   return kind == 'r' and name.firstWriter or ''
 end
 
--- Puts op's attempt in line, in place of any other under its ticket, for op.moment if that is given.
-function queue.join(name, op, verb)
-  local life = math.max(op.moment or 0, side.ENTRY_LIFE)
-  name.changed = side.removeStarting(name, 'q:' .. ticketOf(op.owner)) == 0 or name.changed
-  side.add(name, life, {queue.entry('q', op, verb, life)})
-  if life > side.ENTRY_LIFE then
-    queue.beat(op.owner)
+-- Puts op's attempt in line for life, in place of any other under its ticket.
+function queue.join(name, op, letter, life, handed)
+  local record, kind = name.record, values.kindOf(op.value)
+  if not crowd.has(name, 'q') then
+    record.writers, record.largest, record.resume = nil, nil, nil
   end
+  name.changed = not crowd.removeStarting(name, letter, ticketOf(op.owner)) or name.changed
+  -- Nodes see releases in different orders, so for a permit they agree more often on its own fence than on a releaser's.
+  local own = handed and (letter == 'p' or kind == 's' and values.fenceOf(op.value) > names.mark(name, ''))
+  crowd.add(crowd.start(name, letter) .. op.owner .. (own and 'o' or handed and 'h' or '-') .. time(name.now + life)
+    .. time(op.life) .. time(state.wall) .. time(name.now) .. op.value)
+  names.keep(name, life)
+  if name.doubted then
+    name.doubted[letter] = nil
+  end
+  record.writers, name.firstWriter = kind ~= 'r' and '1' or record.writers, nil
+  record.largest = kind == 's' and math.max(tonumber(record.largest or '0'), values.sizeOf(op.value)) or record.largest
 end
 
--- Takes an attempt, or every attempt under a ticket, out of line.
+-- Takes an attempt, or every attempt under a ticket, out of line, and reports whether it was there.
 function queue.leave(name, ownerOrTicket)
-  if name.claimed then
-    side.removeStarting(name, 'm:' .. ownerOrTicket)
-    if not side.first(name, 'm:') then
-      side.removeStarting(name, 'n:')
-    end
-  end
-  local left = side.removeStarting(name, 'q:' .. ownerOrTicket) > 0
+  crowd.removeStarting(name, 'p', ownerOrTicket)
+  local left = crowd.removeStarting(name, 'q', ownerOrTicket)
   name.changed = name.changed or left
   return left
 end
 
--- Returns the memo of a hand-off, with the time on the waiter's clock. All nodes must give the
--- same, so that is the caller's clock, and the whole seconds by which the two clocks differ.
-local function memoFor(waiter)
-  local waited = state.now() - tonumber(sub(waiter.details, LAYOUT.WAITER_NODE, LAYOUT.WAITER_NODE_END))
-  local ahead = waiter.wall + math.max(waited, 0) - state.wall
-  return string.rep('0', LAYOUT.MEMO_VERSION_END) .. side.stamp(state.wall + 1000 * math.floor(ahead / 1000 + 0.5))
+-- Seats a waiter under that fence, which is proven if it is above the floor.
+local function handOff(name, waiter, fence, floor)
+  local member, value, owner = waiter.member, waiter.value, waiter.owner
+  local wall = tonumber(sub(member, LAYOUT.ENTRY_WALL, LAYOUT.ENTRY_WALL_END))
+  -- All nodes must give the same time of grant, so that is the caller's clock, and the whole seconds by which the two differ.
+  local ahead = wall + name.now - tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END)) - state.wall
+  local since, terms = time(state.wall + 1000 * math.floor(ahead / 1000 + 0.5)), queue.terms(name, value)
+  local granted = sub(value, 1, LAYOUT.FENCE - 1) .. fence .. ':' .. since .. sub(value, LAYOUT.SINCE_END + 1)
+  seats.extend(name, granted, owner, tonumber(sub(member, LAYOUT.ENTRY_TTL, LAYOUT.ENTRY_TTL_END)), nil, wall)
+  local mark = names.mark(name, fence)
+  floor = floor or mark
+  name.unproven = floor >= fence
+  -- The message names the node's record, since all databases of a server share its channels.
+  local details = table.concat({sub(ARGV[#ARGV - 1], 3), values.fenceOf(value), floor, fence, since, terms}, ' ')
+  names.tell(name, owner, 'grant', details, function()
+    local seat = seats.find(name, owner)
+    if seat then
+      seats.remove(name, seat, owner)
+      crowd.add(crowd.start(name, waiter.letter) .. sub(member, LAYOUT.MEMBER))
+    end
+  end)
+  return floor
 end
 
--- Gives the name to a waiter, and reports whether it could be told. The message comes
--- last: once it is out, the grant must stand. It names the record's id, since channels
--- are shared by all databases of a server. Previous is the mark before the fence.
--- The caller must have looked for the waiter with holds.findOwner.
-function queue.handOff(name, waiter, value, rest, fence, previous)
-  local memo = memoFor(waiter)
-  holds.extend(name, values.withFence(value, fence), waiter.life, rest, memo, waiter.wall)
-  previous = holds.floor(name, previous)
-  name.unproven = previous >= fence
-  local terms = queue.terms(name, value, rest)
-  local details = {match(state.record, '%S+$'), values.fenceOf(waiter.value), previous, fence, memo, terms}
-  if not queue.tell(waiter.owner, 'grant', table.concat(details, ' ')) then
-    holds.drop(name, waiter.owner)
-    return false
+-- A reader or a permit is marked as woken, so that later passes need not wake it again.
+local function wake(name, waiter)
+  local member = waiter.member
+  names.tell(name, waiter.owner, 'wake')
+  if values.SHARED[waiter.kind] then
+    crowd.remove(member)
+    crowd.add(sub(member, 1, LAYOUT.ENTRY_MODE - 1) .. 'w' .. sub(member, LAYOUT.ENTRY_MODE + 1))
   end
-  return true
 end
 
--- Reports whether a waiter further back may give the semaphore a larger size than this one.
-local function largerMayFollow(name, size)
-  local last = queue.parse(side.last(name, 'q:'))
-  return last.size and last.size > size
-end
-
--- Serves the front of the line, in order, as far as the name has room: by hand-off if there
--- is a fence to hand on, else by waking. With a ticket, only older waiters count. Freed is
--- the slot that a permit has left, which all nodes then give to the same waiter.
-function queue.pass(name, fence, ticket, freed)
-  if name.claimed and name.freed then
-    require('claims').serve(name)
+-- Serves the front of the line, in order, as far as the name has room: by hand-off if there is a
+-- fence to hand on, and else by waking. With a ticket, only older waiters count. When the budget
+-- runs low the next waiter is woken, and its grant goes on from there.
+function queue.pass(name, fence, before)
+  if name.lost or not crowd.hasWaiters(name) then
+    return
   end
-  local served, reserved, previous = nil, 0, nil
+  local served, reserved, floor = nil, 0, nil -- All who are handed the releaser's fence have one floor.
   local full = 0 -- The largest size under which a permit has found no room.
-  for waiter in queue.waiters(name, ticket) do
-    if name.lost or served and served ~= waiter.kind then
-      return
+  queue.walk(name, before, nil, function(waiter)
+    local owner, shared, size = waiter.owner, values.SHARED[waiter.kind], waiter.kind == 's' and values.sizeOf(waiter.value)
+    if served and served ~= waiter.kind then
+      return true
     end
     served = waiter.kind
-    local value, rest
-    if not waiter.size or waiter.size > full then
-      value, rest = holds.admit(name, waiter.value, waiter.weight, reserved, freed)
+    if size and size <= full or not seats.admits(name, waiter.value, reserved) then
+      full = size and name.kind == 's' and math.max(full, size) or math.huge
+      -- A waiter further back may give the semaphore a larger size.
+      return tonumber(name.record.largest or '0') <= math.max(full, name.used + reserved)
     end
-    if value then
-      holds.findOwner(name, waiter.owner)
-    else
-      full = math.max(full, waiter.size or 0)
+    local mode, last = sub(waiter.member, LAYOUT.ENTRY_MODE, LAYOUT.ENTRY_MODE), shared and state.budget < 2 * HAND_OFF_COST
+    -- Its own fence was above the mark when it joined, so it need only be above those who have left since.
+    local own, gone = mode == 'o' and values.fenceOf(waiter.value), name.record.gone or ''
+    own = own and (waiter.letter == 'p' or own > gone) and own
+    if last then
+      name.record.resume, name.dirty = ticketOf(owner), true
     end
-    if value and name.mine then -- A late request has queued a holder, which may count on its slots.
-      call('ZREM', name.side, waiter.member)
-      queue.tell(waiter.owner, 'wake')
-    elseif value then
-      local hands = fence and waiter.verb == 'hand' and not state.guarded and listens(waiter.owner)
-      previous = previous or hands and holds.mark(waiter.bucket, fence)
-      if hands and queue.handOff(name, waiter, value, rest, fence, previous) then
-        call('ZREM', name.side, waiter.member)
+    local hands = (own or fence) and (mode == 'h' or mode == 'o') and not last and not state.guarded
+    if hands and listens(owner) and not seats.find(name, owner) then
+      if own then
+        handOff(name, waiter, own, waiter.letter == 'q' and gone ~= '' and gone or nil)
       else
-        queue.tell(waiter.owner, 'wake')
-        reserved = reserved + (waiter.weight or 0)
+        fence = floor and fence or names.fenceFor(name, fence)
+        floor = handOff(name, waiter, fence, floor)
       end
-      freed = nil
+      crowd.remove(waiter.member)
+      crowd.doubt(name, waiter.letter)
+      state.spend(HAND_OFF_COST)
+      return not shared
+    elseif mode ~= 'w' or last then
+      wake(name, waiter)
+      state.spend(1)
     end
-    if not values.SHARED[served] or not value and not (name.kind == 's' and served == 's' and largerMayFollow(name, full)) then
-      return
-    end
-  end
+    reserved = reserved + (size and values.weightOf(waiter.value) or 0)
+    return last or not shared
+  end)
 end
 
 return queue

@@ -1,25 +1,43 @@
--- The verbs that release. They reply {"gone"} if the owner did not hold every name.
+-- The verbs that release. They reply "gone" if the owner did not hold every name.
 
-local state, values, side = require('state'), require('value'), require('side')
-local holds, queue = require('holds'), require('queue')
+local state = require('state')
+local values, crowd, seats, names = require('value'), require('crowd'), require('seats'), require('names')
 
-local kindOf, ticketOf, slotOf = values.kindOf, values.ticketOf, values.slotOf
+local release = {}
+
+-- Reports whether an owner with that seat, or with none, still counted as a holder.
+local function wasHeld(name, seat)
+  if seat and not name.missing then
+    return true
+  end
+  return name.excused and not name.foreign and (seat or name.record.lost)
+end
+
+-- Ends the owner's hold, and reports whether it had one.
+function release.drop(name, owner)
+  local seat = seats.find(name, owner)
+  local held = wasHeld(name, seat)
+  if seat then
+    state.writeIfFull()
+    seats.remove(name, seat, owner)
+  end
+  if name.count == 0 and not name.record.lost then
+    name.lost, name.excused, name.unfinished = nil, nil, nil
+  end
+  return held
+end
 
 -- A release passes the names on. A give-back does so only to an older ticket, or
 -- waiters that split the nodes would hand their shares round for ever.
-local function release(op)
+local function give(op)
   local outcome
-  local freed = kindOf(op.value) == 's' and values.fenceOf(op.value) ~= state.NO_MARK and tonumber(slotOf(op.value)) or nil
-  for _, name in ipairs(op.names) do
-    outcome = not holds.drop(name, op.owner) and {'gone'} or outcome
-  end
-  for _, name in ipairs(op.names) do
-    -- The release stands even if nothing can be passed on: waiters also poll.
-    local passed = pcall(function()
-      queue.leave(name, op.owner)
-      queue.pass(name, op.fence, op.verb == LAYOUT.GIVE_BACK and ticketOf(op.owner) or nil, freed)
-    end)
-    name.unsettled = name.unsettled or not passed
+  for i = 1, #op.names do
+    local name = op.names[i]
+    outcome = not release.drop(name, op.owner) and {'gone'} or outcome
+    if crowd.hasWaiters(name) then
+      require('queue').leave(name, op.owner)
+      require('queue').pass(name, op.number, op.verb == LAYOUT.GIVE_BACK and values.ticketOf(op.owner) or nil)
+    end
   end
   return outcome
 end
@@ -27,23 +45,26 @@ end
 -- Releases under a minimum hold: the key stays for the life given. It never
 -- lengthens it, since it may arrive long after it was sent.
 local function hold(op)
-  local outcome
+  local queue, revoked, outcome = require('queue'), require('acquire').revoked(op, op.owner), nil
   for _, name in ipairs(op.names) do
-    if side.tombstone(name, op.owner) then
-      holds.drop(name, op.owner)
-    elseif name.mine then
-      holds.leaveFor(name, name.mine, op.life, (holds.memoOf(name, op.owner)))
-      side.noteOwner(name, 'k:', op.owner, math.max(holds.lifeLeft(name), 1))
-    elseif not (holds.mayHaveLost(name, op.owner) and name.excused) then
+    local seat = seats.find(name, op.owner)
+    if revoked then
+      release.drop(name, op.owner)
+    elseif not wasHeld(name, seat) then
       outcome = {'gone'}
+    elseif seat and not name.missing then
+      state.writeIfFull()
+      seats.leaveFor(name, seats.valueOf(seat), op.life, seat, 'e')
     end
     queue.leave(name, op.owner)
-    local waiter = queue.waiters(name)()
-    if waiter then
-      queue.tell(waiter.owner, 'wake') -- So that it learns when the hold ends.
+    local first = queue.walk(name, nil, nil, function(waiter) return waiter.owner end)
+    if first then
+      names.tell(name, first, 'wake') -- So that it learns when the hold ends.
     end
   end
   return outcome
 end
 
-return {[LAYOUT.RELEASE] = release, [LAYOUT.GIVE_BACK] = release, [LAYOUT.HOLD] = hold}
+release[LAYOUT.RELEASE], release[LAYOUT.GIVE_BACK], release[LAYOUT.HOLD] = give, give, hold
+
+return release

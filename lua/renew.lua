@@ -1,94 +1,58 @@
--- The verbs that ask for exactly the owner's own place: renewals, and the move after a split vote.
--- acquire.lua lists the replies.
+-- The verbs that renew. A confirm extends what the owner holds; a spread also takes what is free,
+-- past the queue. On a guarded node both do, and also where eviction or a clock step removed
+-- the key: that is the holder's reclaim. A writer that renews as a reader becomes one, for good.
 
-local state, values, side = require('state'), require('value'), require('side')
-local holds, queue, records = require('holds'), require('queue'), require('records')
+local state, values, crowd = require('state'), require('value'), require('crowd')
+local seats, names = require('seats'), require('names')
 
-local kindOf, slotOf = values.kindOf, values.slotOf
+local sub, kindOf = string.sub, values.kindOf
 
--- Reports whether the name has, or can take, the owner's value with exactly its own
--- slots. If others are in the way it leaves a claim, with that verb.
-local function makeRoom(op, name, mayCreate, verb)
-  local rest = op.subject or ''
-  if name.mine and name.kind == 's' and slotOf(name.mine) .. holds.restOf(name) ~= slotOf(op.value) .. rest then
-    holds.drop(name, op.owner) -- This node had offered other slots.
-    mayCreate = true
+-- Reports whether the name has the owner's seat, or can take it. If others are in the way, the holder is next in line.
+local function makeRoom(op, name)
+  local mayCreate = op.verb == LAYOUT.SPREAD or state.guarded or name.excused
+  if seats.find(name, op.owner) then
+    return not name.foreign and (mayCreate or not name.missing)
+  elseif not mayCreate or name.missing or name.lost and not values.SHARED[kindOf(op.value)] then
+    return false
   end
-  if name.mine or not mayCreate then
-    return name.mine
-  end
+  local queue, admitted = require('queue'), seats.admits(name, op.value, 0)
   queue.leave(name, op.owner)
-  local slot = holds.slotInTheWay(name, op.value, rest)
-  if slot then
-    require('claims').add(name, op, verb, slot)
+  if not admitted then
+    queue.join(name, op, 'p', LAYOUT.ENTRY_LIFE, false)
   end
-  return not slot
+  return admitted
 end
 
--- Gives the slots that an operation has left to those who claim them, and passes its reply on.
-local function servingClaims(op, outcome)
-  if op.names[1].freed then
-    pcall(require('claims').serve, op.names[1])
-  end
-  return outcome
+-- Returns the value to store. A renewal that comes late undoes neither a downgrade nor a leader's change of its value.
+local function newest(value, seat)
+  local kind = seat and kindOf(seat)
+  local isOlder = kind == 'r' and kindOf(value) ~= 'r'
+    or kind == 'e' and sub(seat, LAYOUT.VERSION, LAYOUT.VERSION_END) > sub(value, LAYOUT.VERSION, LAYOUT.VERSION_END)
+  return isOlder and seats.valueOf(seat) or value
 end
 
--- Asks for exactly what one node has offered, after a split vote: the slots of a permit
--- that a majority admitted, or a key that younger tickets have on other nodes.
-local function move(op)
-  local name = op.names[1]
-  local refusal = side.revoked(op) or state.guarded and {'guarded'} or name.lost and holds.refusal(name)
-  if refusal then
-    return refusal
-  end
-  return servingClaims(op, makeRoom(op, name, true, 'move')
-    and require('acquire').grant(op, op.value, op.subject or '') or holds.refusal(name))
-end
-
-local function versionOf(memo) return tonumber(string.sub(memo, 1, LAYOUT.MEMO_VERSION_END)) or 0 end
-
--- Returns the value and the memo that a renewal stores. One that comes late undoes
--- neither a downgrade nor a leader's change of its value.
-local function newest(op, name)
-  local kind = name.mine and kindOf(name.mine)
-  local memo = kind == 'e' and holds.memoOf(name, op.owner) or ''
-  if versionOf(memo) > versionOf(op.memo) then
-    return name.mine, memo
-  end
-  return kind == 'r' and kindOf(op.value) ~= 'r' and name.mine or op.value, op.memo
-end
-
--- A confirm extends what the owner holds; a spread also takes what is free, past
--- the queue. On a guarded node both do, and also where the owner's key was lost
--- through no person's wish: that is the holder's reclaim. The subject is the rest of
--- a permit's slots. A writer that renews as a reader becomes one, for good.
 local function renew(op)
-  local outcome, rest, value = side.revoked(op), op.subject or '', op.value
+  local first = op.names[1]
+  local outcome = require('acquire').revoked(op, op.owner)
+  for i = 1, outcome and 0 or #op.names do
+    outcome = outcome or not makeRoom(op, op.names[i]) and {'gone'}
+  end
   if outcome then
     return outcome
   end
+  local had = seats.find(first, op.owner)
+  local value = newest(op.value, had)
   for _, name in ipairs(op.names) do
-    if name.lost and name.record.who ~= op.owner then
-      if name.record.who ~= records.SEATS or not values.SHARED[kindOf(value)] then
-        return {'gone'}
-      end
-      outcome = {'reclaimed'} -- The record cannot tell whether this holder was among them.
-    end
-    if not makeRoom(op, name, op.verb == LAYOUT.SPREAD or state.guarded or name.excused, 'back') then
-      return servingClaims(op, {'gone'})
-    end
+    -- With the seats, the node has lost who they were. This holder may not have been among them.
+    outcome = name.record.lost and name.lost and {'reclaimed'} or outcome
+    seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner))
+    name.changed, name.missing, name.lost = name.changed or name.missing, nil, name.record.lost and name.lost
+    names.mark(name, values.fenceOf(op.value))
   end
-  local first = op.names[1]
-  local downgrades = first.mine and kindOf(first.mine) ~= 'r' and kindOf(value) == 'r'
-  local stored, memo = newest(op, first)
-  for _, name in ipairs(op.names) do
-    holds.extend(name, stored, op.life, rest, memo)
+  if had and kindOf(had) ~= kindOf(value) and crowd.has(first, 'q') then
+    require('queue').pass(first, op.number)
   end
-  holds.mark(op.buckets, values.fenceOf(value))
-  if downgrades then
-    pcall(queue.pass, first, op.fence)
-  end
-  return servingClaims(op, outcome)
+  return outcome or nil
 end
 
-return {[LAYOUT.MOVE] = move, [LAYOUT.CONFIRM] = renew, [LAYOUT.SPREAD] = renew}
+return {[LAYOUT.CONFIRM] = renew, [LAYOUT.SPREAD] = renew}

@@ -1,63 +1,55 @@
--- The verbs that take over a detached lease. acquire.lua lists the replies.
+-- The verbs that take over a detached lease. Two notes are about it: "w" until when its key would
+-- have lasted, once somebody has tried to resume it, and "u" once somebody has.
 
-local state, side, holds, dates = require('state'), require('side'), require('holds'), require('dates')
+local state, dates, seats = require('state'), require('dates'), require('seats')
+local acquire, release, ownerOf = require('acquire'), require('release'), require('value').ownerOf
 
-local ownerOf = require('value').ownerOf
-
--- Two fields of the state hash are about a detached lease: "was:" until when its key would
--- have lasted, once somebody has tried to resume it, and "spent:" once somebody has.
-local function fieldOf(prefix, owner) return redis.call('HMGET', state.key, prefix .. owner)[1] end
-
-local function remember(prefix, owner, life)
-  redis.call('HSET', state.key, prefix .. owner, dates.text(dates.lasting(life)))
-end
-
--- Swaps a detached value, the subject, for op's. The moment is that of the detaching,
--- or 0 not to check it: a node that has been restored since may have brought back
--- a value that was spent.
+-- Swaps a detached value for op's. The details are that value and the moment of its detaching, or 0
+-- not to check it: a node that has been restored since may have brought back a value that was spent.
 local function resume(op)
+  local first, detached, moment = op.names[1], ownerOf(op.details[1]), tonumber(op.details[2])
   if state.guarded then
     return {'guarded'}
-  elseif op.moment > 0 and tonumber(string.match(state.record, '^1 (%d+)')) > op.moment then
-    return {'held', '0', '', 'restored'}
+  elseif moment > 0 and tonumber(require('record').read().since) > moment then
+    return {'held', '0', '', 'restored', '0'}
+  elseif dates.noted('u' .. detached .. first.key) then
+    return {'held', '0', '', 'spent', '0'}
   end
-  local detached = ownerOf(op.subject)
-  if fieldOf('spent:', detached) then
-    return {'held', '0', '', 'spent'}
-  end
+  local seat
   for _, name in ipairs(op.names) do
-    if not name.mine then
-      holds.findOwner(name, detached)
-    end
-    if not name.mine or side.tombstone(name, detached) then
-      return holds.refusal(name)
+    seat = not name.missing and (seats.find(name, op.owner) or seats.find(name, detached))
+    if not seat or acquire.revoked(op, detached) then
+      return acquire.refusal(name, '0')
     end
   end
-  local refusal = side.revoked(op)
-  if not refusal and not fieldOf('was:', detached) then
-    remember('was:', detached, math.max(holds.lifeLeft(op.names[1]), 1))
+  local refusal = acquire.revoked(op, op.owner)
+  if not refusal and not dates.noted('w' .. detached .. first.key) then
+    dates.note('w' .. detached .. first.key, math.max(dates.read(seat).expiry - first.now, 1))
   end
-  return refusal or require('acquire').grant(op, op.value, '')
+  return refusal or acquire.grant(op, detached)
 end
 
 -- Follows a resume that succeeded: releases the detached value, and marks it as spent
 -- for op.life, since a request that arrives late could write it again.
 local function spend(op)
-  require('release')[LAYOUT.RELEASE](op)
-  redis.call('HDEL', state.key, 'was:' .. op.owner)
-  remember('spent:', op.owner, op.life)
+  op.number = nil -- It has no fence to hand on.
+  release[LAYOUT.RELEASE](op)
+  redis.call('HDEL', state.key, LAYOUT.NOTE .. 'w' .. op.owner .. op.names[1].key)
+  dates.note('u' .. op.owner .. op.names[1].key, op.life)
 end
 
 -- Undoes a resume that failed, and its lengthening of the key. A value that is revoked
 -- or spent is not brought back.
 local function restore(op)
-  local detached = ownerOf(op.subject)
-  local was = fieldOf('was:', detached)
+  local detached = ownerOf(op.details[1])
+  local about = detached .. op.names[1].key
+  local over = acquire.revoked(op, detached) or acquire.revoked(op, op.owner) or dates.noted('u' .. about)
   for _, name in ipairs(op.names) do
-    if side.tombstone(name, detached) or side.tombstone(name, op.owner) or fieldOf('spent:', detached) then
-      holds.drop(name, op.owner)
-    elseif name.mine then
-      holds.leaveFor(name, op.subject, was and dates.left(dates.read(was)) or 0, op.memo)
+    local seat = seats.find(name, op.owner)
+    if over then
+      release.drop(name, op.owner)
+    elseif seat then
+      seats.leaveFor(name, op.details[1], dates.noted('w' .. about) or 0, seat, '-')
     end
   end
 end

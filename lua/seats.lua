@@ -1,235 +1,216 @@
--- Readers and permits that share a name. Each seat expires by itself; the marker
--- at the lock key lasts as long as the last of them, and seats count only while
--- it is there. One hold record covers them all, and each seat has its own date
--- beside it, so that the record can be cut back when a holder leaves.
+-- A name's holders. Each has a seat: its value and a stamp. The stamp's expiry says how long
+-- the node keeps the lock, and its date how long the holder may count on that, even if the
+-- key vanishes. Its flag is "e" once the lease has ended and only a minimum hold is left.
+--
+-- A lone seat is in the name's record. From the second on all are in the crowd, under "o"
+-- by owner and under "x" by expiry, and the record has their totals.
 
-local state, values, side = require('state'), require('value'), require('side')
-local dates, records = require('dates'), require('records')
+local state, values, dates, crowd = require('state'), require('value'), require('dates'), require('crowd')
 
-local call, sub = redis.call, string.sub
-local digits, now, stamp = values.digits, state.now, side.stamp
+local sub, max, ownerOf = string.sub, math.max, values.ownerOf
 
 local seats = {}
 
-local function members(value, expiry)
-  local owner = values.ownerOf(value)
-  return {
-    'o:' .. owner .. ':' .. stamp(expiry) .. ':' .. value,
-    'x:' .. stamp(expiry) .. ':' .. owner,
-    values.kindOf(value) == 's' and 's:' .. values.slotOf(value) .. ':' .. owner or nil,
-  }
-end
+function seats.valueOf(seat) return sub(seat, 1, LAYOUT.STAMP_NODE - 1) end
 
-local function dateMembers(owner, date, rest)
-  local memo = (date.memo or '') ~= '' and ':' .. date.memo or ''
-  return {'d:' .. owner .. ':' .. dates.text(date) .. rest .. memo, 'h:' .. stamp(date.wall) .. ':' .. owner}
-end
-
--- Appends the members for the rest of a permit's slots.
-local function withSlots(list, owner, rest)
-  for at = 1, #rest, LAYOUT.SLOT_DIGITS do
-    list[#list + 1] = 's:' .. sub(rest, at, at + LAYOUT.SLOT_DIGITS - 1) .. ':' .. owner
+-- Adds a seat to the totals, or with a sign of -1 takes it out. The digest is the sum of the
+-- permits' random numbers, so two nodes have the same only if they have the same holders.
+function seats.tally(name, seat, sign)
+  name.count = name.count + sign
+  if name.kind == 's' then
+    name.used = name.used + sign * tonumber(sub(seat, LAYOUT.WEIGHT, LAYOUT.WEIGHT_END))
+    name.digest = (name.digest + sign * tonumber(sub(seat, LAYOUT.SALT, LAYOUT.SALT_END))) % 2 ^ 52
   end
-  return list
-end
-
--- Returns a seat's date and the rest of its slots. That of a client of format 1 has no date.
-function seats.detailsOf(name, owner)
-  local member = side.first(name, 'd:' .. owner)
-  if not member then
-    return nil, ''
-  end
-  local date = dates.read(member, LAYOUT.MEMBER_EXPIRY)
-  local rest, memo = string.match(member, '^(%d*):?(%d*)', LAYOUT.MEMBER_EXPIRY + LAYOUT.DATE_LENGTH_END)
-  date.memo = memo
-  return date, rest
-end
-
--- Adds the new members before it removes the old, so that a failure half way never
--- costs a holder its seat.
-local function replace(name, life, old, new)
-  side.add(name, life, new)
-  for i, member in ipairs(old) do
-    if member ~= new[i] then
-      call('ZREM', name.side, member)
-    end
-  end
-end
-
--- Returns a seat's value and expiry.
-function seats.parse(member)
-  return sub(member, LAYOUT.MEMBER_REST), side.expiryOf(member)
 end
 
 function seats.find(name, owner)
-  local member = side.first(name, 'o:' .. owner)
-  if member then
-    return seats.parse(member)
+  if name.lone or name.count == 0 then
+    return name.lone and ownerOf(name.lone) == owner and name.lone or nil
   end
+  local seat = name.known[owner]
+  if seat == nil and owner <= name.record.newest then
+    crowd.flush()
+    local start = '(' .. name.record.id .. 'o' .. LAYOUT.TAG .. name.kind .. ':' .. owner
+    local member = redis.call('ZRANGEBYLEX', KEYS[2], start, start .. '~')[1]
+    seat = member and sub(member, LAYOUT.MEMBER)
+  end
+  return seat or nil
 end
 
--- Removes a seat, and returns its date.
-local function remove(name, value, expiry)
-  local owner = values.ownerOf(value)
-  local date, rest = seats.detailsOf(name, owner)
-  local all = withSlots(members(value, expiry), owner, rest)
-  for _, member in ipairs(date and dateMembers(owner, date, rest) or {}) do
-    all[#all + 1] = member
-  end
-  side.remove(name, all)
-  return date
-end
-
-local function indexed(member) return member and tonumber(sub(member, LAYOUT.INDEX_EXPIRY, LAYOUT.INDEX_EXPIRY_END)) end
-
--- Makes the marker and the record last as long as the last seat, and the side key no longer than it must.
-local function fit(name)
-  local latest = indexed(side.last(name, 'x:')) or 0
-  name.loose, name.fitted = nil, latest
-  local life = latest - now() + 1
-  if life > 0 then
-    name.value, name.seated = 'rl1:' .. name.kind, true
-    call('SET', name.key, name.value, 'PX', digits(life))
-  else
-    call('DEL', name.key)
-    name.value, name.kind, name.seated = false, nil, false
-  end
-  if life <= 0 then
-    side.removeStarting(name, 'f:')
-  end
-  if not name.watched and not side.first(name, 'q:') and not side.first(name, 't:') then
-    call('PEXPIRE', name.side, digits(math.max(life, side.ENTRY_LIFE)))
-  end
+local function enter(name, seat, owner)
   local record = name.record
-  if record and record.who == records.SEATS then
-    local wall = indexed(side.last(name, 'h:'))
-    record.date = {node = wall and math.min(record.date.node, latest) or 0, wall = wall or 0, length = record.date.length}
-    name.record = (wall or record.lost) and record or nil
-    records.save(name)
+  name.start = name.start or crowd.start(name, 'x') and crowd.start(name, 'o')
+  crowd.add(name.start .. seat)
+  crowd.add(record.id .. 'x' .. sub(seat, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner)
+  name.known[owner] = seat
+  if not record.newest or owner > record.newest then
+    record.newest = owner
   end
 end
 
--- Turns the record of a lone holder that has been seated into that of the seats.
-local function adopt(name)
-  side.add(name, 1, dateMembers(name.record.who, name.record.date, ''))
-  name.record.who = records.SEATS
+-- Forgets the totals, when no seat is left.
+function seats.clear(name)
+  name.count, name.used, name.digest, name.kind, name.lone, name.start, name.missing = 0, 0, 0, nil, nil, nil, nil
+  name.letters = string.gsub(name.letters, '[ox]', '')
+  name.record.newest, name.record.floor = nil, nil
+  name.last, name.covered = dates.lasting(0, name.now), nil
+  name.last.expiry = max(tonumber(name.record.needed or '0'), name.now)
+  name.dirty, name.moved = true, true
 end
 
--- Reports whether the side key still has the seats that the record is for.
-function seats.intact(name)
-  if name.record.who == records.SEATS then
-    return side.first(name, 'h:') ~= nil
+local function takeOut(name, seat, owner)
+  seats.tally(name, seat, -1)
+  if not name.lone then
+    crowd.remove(name.record.id .. 'o' .. seat)
+    crowd.remove(name.record.id .. 'x' .. sub(seat, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner)
+    name.known[owner] = false
   end
-  return seats.find(name, name.record.who) ~= nil
+  name.lone, name.dirty, name.moved = nil, true, true
 end
 
--- Reports whether the first of the seats with a date, which must be intact, is still there. A client
--- of format 1 removes seats and leaves their dates.
-function seats.anyDated(name)
-  return seats.find(name, sub(side.first(name, 'h:'), LAYOUT.INDEX_OWNER)) ~= nil
+function seats.remove(name, seat, owner)
+  takeOut(name, seat, owner)
+  name.changed, name.refusal = true, nil
+  if values.fenceOf(seat) > (name.record.gone or '') then
+    name.record.gone = values.fenceOf(seat)
+  end
+  if name.count == 0 then
+    seats.clear(name)
+  end
 end
 
--- Removes expired seats. One that only the node's clock has ended is lost.
+-- Stores a value, which must have been admitted, with that date. Old is the seat that it has, if any.
+function seats.put(name, value, owner, date, old)
+  local seat = value .. (date.text or dates.stamp(date))
+  if old then
+    takeOut(name, old, owner)
+  end
+  name.kind = name.count > 0 and name.kind or values.kindOf(value)
+  if name.count == 0 and not crowd.has(name, 'o') then
+    name.lone = seat
+  else
+    if name.lone then
+      enter(name, name.lone, ownerOf(name.lone))
+    end
+    name.lone = nil
+    enter(name, seat, owner)
+  end
+  seats.tally(name, seat, 1)
+  if date ~= name.covered then
+    dates.cover(name.last, date)
+    name.covered, name.soonest = date, math.min(name.soonest, date.expiry)
+  end
+  name.dirty, name.moved, name.refusal = true, true, nil
+  name.changed = name.changed or not old or seats.valueOf(old) ~= value
+  return seat
+end
+
+-- Stores a value for at least life. It never shortens a seat: the holder may be counting on an
+-- earlier reply. Wall is the holder's clock, if that is not the caller.
+function seats.extend(name, value, owner, life, old, wall)
+  local date = name.fresh
+  if old or wall or not date or date.expiry ~= name.now + life then
+    date = dates.lasting(wall and life or math.min(life, state.guard), name.now, wall)
+    date.expiry = name.now + life
+    if old then
+      dates.cover(date, dates.read(old))
+    elseif not wall then -- The next new seat is likely to have the same.
+      date.text, name.fresh = dates.stamp(date), date
+    end
+  end
+  return seats.put(name, value, owner, date, old)
+end
+
+-- Leaves a value whose lease is over in a seat, for at most life and no longer than that had. Its
+-- date keeps what it had by the client's clock, since a step of the node's shortens the key.
+function seats.leaveFor(name, value, life, old, flag)
+  local had = dates.read(old)
+  local wallLeft = math.min(had.wall - state.wall, had.length, life)
+  life = max(math.min(had.expiry - name.now, life), 1)
+  local date = dates.lasting(math.min(life, state.guard), name.now)
+  if wallLeft > date.length then
+    date.wall, date.length = state.wall + wallLeft, wallLeft
+  end
+  date.expiry, date.flag, name.changed = name.now + life, flag, true
+  seats.put(name, value, ownerOf(value), date, old)
+end
+
+-- Reports whether the holders that are here leave room for value, and for that much reserved weight.
+function seats.admits(name, value, reserved)
+  local kind = values.kindOf(value)
+  if name.foreign or name.count > 0 and (kind ~= name.kind or not values.SHARED[kind]) then
+    return false
+  end
+  return kind ~= 's' or name.used + reserved + values.weightOf(value) <= values.sizeOf(value)
+end
+
+-- Notes that permits have left without a release. Their holders may have moved to other nodes
+-- while a client was counting, so that client must count them too; see internal/claim/permits.go.
+function seats.lapse(name, weight)
+  name.record.lapses = tonumber(name.record.lapses or '0') + weight
+  name.record.shaken = dates.stamp(dates.lasting(LAYOUT.SHAKEN_FOR, name.now))
+end
+
+-- Removes a seat if its time is over, and reports whether the next one may be over too.
+-- While the key is missing, a seat that stays sets name.lost and name.excused.
+local function expire(name, seat, forfeit)
+  local date, owner = dates.read(seat), ownerOf(seat)
+  local due = forfeit or date.expiry < name.now
+  local left = not forfeit and (due or name.missing) and dates.left(date, name.now) or 0
+  if due and left == 0 then
+    if name.kind == 's' and date.flag ~= 'e' then
+      seats.lapse(name, values.weightOf(seat))
+    end
+    seats.remove(name, seat, owner)
+    return true
+  elseif name.missing then
+    name.lost = left > 0 and left or math.min(dates.left(name.last, name.now), date.expiry - name.now + 1)
+    name.excused = state.evicts or left > 0 and (date.node <= name.now or date.wall == 0)
+  elseif due then
+    date.expiry = name.now + left -- Only the node's clock says that it is over.
+  end
+  if date.changed or due and not name.missing then
+    seats.put(name, seats.valueOf(seat), owner, date, seat)
+  end
+  name.soonest = math.min(name.soonest, date.expiry)
+  return due and not name.missing
+end
+
+-- Removes the seats whose time is over, as far as the budget goes. If more may be
+-- left, it sets name.unfinished. It reports false if the crowd has lost the seats.
 function seats.purge(name)
-  local expired = side.between(name, '[x:', '(x:' .. stamp(now()), side.PURGE_LIMIT)
-  for _, member in ipairs(expired) do
-    local date = remove(name, seats.find(name, sub(member, LAYOUT.INDEX_OWNER)))
-    if date and dates.left(date) > 0 then
-      records.loseSeats(name, date)
+  -- Without their key, all seats go as soon as no holder can count on any.
+  local forfeit = name.missing and (state.believed or dates.left(name.last, name.now) == 0)
+  name.dirty = name.dirty or name.last.changed
+  if name.lone then
+    expire(name, name.lone, forfeit)
+    return true
+  end
+  local limit = '1'
+  while name.count > 0 do
+    local page = crowd.between(name, 'x', '', '~', limit)
+    for i, member in ipairs(page) do
+      local expiry = tonumber(sub(member, LAYOUT.MEMBER, LAYOUT.INDEX_OWNER - 1))
+      if not name.missing and expiry >= name.now then
+        name.soonest = math.min(name.soonest, expiry)
+        return true
+      elseif not state.spend(2) and i > 2 then
+        name.unfinished, name.lost, name.soonest = true, name.missing and 1 or nil, name.now
+        return true
+      end
+      local seat = seats.find(name, sub(member, LAYOUT.INDEX_OWNER))
+      if not seat then -- A sweep has begun to delete the name.
+        crowd.remove(member)
+      elseif not expire(name, seat, forfeit) then
+        return true
+      end
     end
-  end
-  if expired[1] then
-    name.unsettled = true -- More may be left.
-    fit(name)
-  end
-  -- A client of format 1 removes only a seat's first slot, and leaves its date.
-  for _, member in ipairs(name.kind == 's' and side.between(name, '[h:', '(h:' .. stamp(state.wall), side.PURGE_LIMIT) or {}) do
-    local owner = sub(member, LAYOUT.INDEX_OWNER)
-    if not seats.find(name, owner) then
-      local date, rest = seats.detailsOf(name, owner)
-      side.remove(name, withSlots(date and dateMembers(owner, date, rest) or {member}, owner, rest))
+    if not page[1] then
+      return false
     end
+    limit = '32'
   end
+  return true
 end
-
--- Cuts the seats that were written before the node's clock was set back.
-function seats.bringForward(name)
-  for _, member in ipairs(side.starting(name, 'o:', '-1')) do
-    local value, expiry = seats.parse(member)
-    local owner = values.ownerOf(value)
-    local date, rest = seats.detailsOf(name, owner)
-    local by = date and date.node - now() - date.length or 0
-    if by > 0 then
-      local old = dateMembers(owner, date, rest)
-      date.node = date.node - by
-      replace(name, 1, old, dateMembers(owner, date, rest))
-      replace(name, 1, members(value, expiry), members(value, expiry - by))
-    end
-  end
-  fit(name)
-end
-
--- Reports whether the marker and the record are known to last long enough for one more seat.
-local function isCovered(name, life, date)
-  local record = name.fitted and name.fitted >= now() + life and name.record
-  return record and record.who == records.SEATS and dates.covers(record.date, date)
-end
-
--- Seats value, or changes the seat that it has. With a date, the record covers that
--- too, and unless the lease is over the seat's earlier date as well. Rest is for a new seat.
-function seats.take(name, value, life, date, over, rest)
-  local owner, covered = values.ownerOf(value), date and not over and isCovered(name, life, date)
-  if not name.seated then
-    for _, prefix in ipairs({'d:', 'h:', 'o:', 's:', 'x:'}) do
-      side.removeStarting(name, prefix) -- Left by a marker that expired.
-    end
-    if name.value then
-      local left = call('PTTL', name.key) + 1
-      side.add(name, left, members(name.value, state.clock() + left))
-    end
-    name.kind = values.kindOf(value)
-  end
-  if name.kind == 'r' and not name.readersLasted then -- A writer may have come since the floor was noted.
-    side.removeStarting(name, 'f:')
-    name.readersLasted = true
-  end
-  if name.record and name.record.who ~= records.SEATS then
-    adopt(name)
-  end
-  local old, new = name.mine and members(name.mine, name.expiry) or {}, members(value, now() + life)
-  if date then
-    local oldDate
-    if name.mine then
-      oldDate, rest = seats.detailsOf(name, owner)
-    end
-    local oldPair = oldDate and dateMembers(owner, oldDate, rest) or {}
-    for i, member in ipairs(dateMembers(owner, over and date or dates.both(date, oldDate), rest)) do
-      old[#new + 1], new[#new + 1] = oldPair[i], member
-    end
-    name.record = name.record or {who = records.SEATS}
-    name.record.date = dates.both(date, name.record.date)
-  end
-  replace(name, life, old, name.mine and new or withSlots(new, owner, rest))
-  name.expiry = now() + life
-  if not covered then -- Of a batch's like seats, only the first lengthens the marker and the record.
-    fit(name)
-  end
-end
-
-function seats.leave(name)
-  if name.record and name.record.who == values.ownerOf(name.mine) then
-    name.record = nil
-    records.save(name)
-  end
-  local date = remove(name, name.mine, name.expiry)
-  local latest = indexed(side.last(name, 'x:'))
-  if not latest then
-    fit(name)
-  elseif latest < name.expiry or date and (indexed(side.last(name, 'h:')) or -1) < date.wall then
-    name.loose = true -- The marker or the record now lasts too long. That can wait, as a hand-off may follow.
-  end
-end
-
-seats.fit = fit
 
 return seats

@@ -1,29 +1,57 @@
--- Deleting the hold records of dead holders, from one page of the state hash.
+-- Deleting what dead clients have left, from one page of the state hash. Every name's record and
+-- every note ends with a stamp, which says when it is of no more use.
 --
 -- Clients send a sweep for every few hundred grants, so records go faster than they come. It does
--- nothing while the hash is small, unless it is thorough, as at a check-in.
+-- nothing while the hash is small, unless it is part of a check-in.
 
-local SMALL_PAGE, LARGE_PAGE = '128', '1024'
+local state, must = require('state'), require('must')
+
+local call, sub = redis.call, string.sub
+local SMALL_PAGE, LARGE_PAGE = '128', '512'
 local SWEEP_FROM = LAYOUT.BUCKET_COUNT + 1024 -- Fields in the state hash.
 
-return function(thorough)
-  local state, must, call = require('state'), require('must'), redis.call
+-- A name that may have had permits stays a little longer, so that their lapse is noticed; see seats.lua.
+local function isOver(field, text)
+  local dates = require('dates')
+  local margin = (sub(text, 1, 1) == '*' or sub(text, 1, LAYOUT.KIND) == LAYOUT.TAG .. 's') and LAYOUT.SHAKEN_FOR or 0
+  if tonumber(sub(text, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)) + margin >= state.now then
+    return false
+  end
+  local date = dates.read(text)
+  if dates.left(date) > 0 and date.changed then
+    call('HSET', state.key, field, sub(text, 1, LAYOUT.STAMP_NODE - 1) .. dates.stamp(date))
+  end
+  return date.node + margin <= state.now and date.wall + margin <= state.wall
+end
+
+-- Deletes a page of the name's crowd, and reports whether that was all.
+local function dropCrowd(text)
+  local id = sub(text, 1, 1) == '*' and require('fields').read(string.match(text, '[^|]*')).id
+  local members = id and state.spend(2) and call('ZRANGEBYLEX', KEYS[2], '(' .. id, '(' .. id .. '~', 'LIMIT', '0', '256')
+  if members and members[1] then
+    call('ZREM', KEYS[2], unpack(members))
+    state.spend(#members / 4)
+  end
+  return not id or members and #members < 256
+end
+
+return function(op)
   local large = must('HLEN', state.key) > SWEEP_FROM
-  if not (large or thorough) then
+  if not large and op.verb == LAYOUT.SWEEP then
     return
   end
-  local cursor = call('HMGET', state.key, 'swept')[1] or '0'
-  local page = must('HSCAN', state.key, cursor, 'MATCH', '*:*', 'COUNT', large and LARGE_PAGE or SMALL_PAGE)
-  local records, fields, dead = require('records'), page[2], {}
+  state.writeIfFull()
+  local cursor = call('HMGET', state.key, LAYOUT.SWEPT)[1] or '0'
+  local page = must('HSCAN', state.key, cursor, 'COUNT', large and LARGE_PAGE or SMALL_PAGE)
+  local fields, dead = page[2], {}
   for i = 1, #fields, 2 do
-    -- Some forks ignore MATCH. A record from before the clock was set back is left for holds.lua, which also cuts its key.
-    if string.find(fields[i], ':', 1, true) and tonumber(string.sub(fields[i + 1], 1, LAYOUT.DATE_NODE_END)) <= state.now()
-      and math.max(records.settle(fields[i], records.parse(fields[i + 1]))) == 0 then
-      dead[#dead + 1] = fields[i]
-    end
+    local field, text = fields[i], fields[i + 1]
+    local start = #text + LAYOUT.STAMP_NODE >= 0 and sub(field, 1, 2)
+    local stamped = start and (sub(start, 1, 1) ~= '~' or start == LAYOUT.NOTE or start == LAYOUT.ESCAPE)
+    dead[#dead + 1] = stamped and isOver(field, text) and dropCrowd(text) and field or nil
   end
   for from = 1, #dead, 1000 do
     call('HDEL', state.key, unpack(dead, from, math.min(from + 999, #dead)))
   end
-  redis.pcall('HSET', state.key, 'swept', page[1])
+  call('HSET', state.key, LAYOUT.SWEPT, page[1])
 end

@@ -1,53 +1,59 @@
--- A name's watchers, and telling them of changes. A watcher's entry makes a side key,
+-- A name's watchers, and telling them of changes. A watcher's entry is in the name's crowd,
 -- so every operation on the name takes the general path, which calls announce.
---
--- The messages, each after the watcher's id:
---   change                                       something has changed: look again
---   term <flags> <life> <memo> <value>           a new exclusive holder, or a leader's new value
---   echo <number>                                the look with that number ran at this point
--- The flags are "f" if the node knows that the name was free before, and "u" if its fence was not above the mark.
 
-local state, values, side = require('state'), require('value'), require('side')
-local holds, queue = require('holds'), require('queue')
+local state, values, crowd, names = require('state'), require('value'), require('crowd'), require('names')
+
+local sub = string.sub
 
 local watch = {}
 
 -- Returns the ids of the watchers, and removes those that have died.
 local function living(name)
   local ids = {}
-  for _, member in ipairs(side.starting(name, 'l:', '-1')) do
-    if side.expiryOf(member) < state.now() then
-      redis.call('ZREM', name.side, member)
+  for _, member in ipairs(crowd.between(name, 'l', '', '~', '-1')) do
+    if tonumber(sub(member, LAYOUT.ENTRY_OWNER_END + 1)) < name.now then
+      crowd.remove(member)
     else
-      ids[#ids + 1] = string.sub(member, LAYOUT.MEMBER_OWNER, LAYOUT.MEMBER_OWNER_END)
+      ids[#ids + 1] = sub(member, LAYOUT.MEMBER, LAYOUT.ENTRY_OWNER_END)
     end
+  end
+  if not ids[1] then
+    crowd.doubt(name, 'l')
   end
   return ids
 end
 
--- Before is what the lock key held before the operation.
-function watch.announce(name, before)
-  local word, details = 'change', nil
-  if name.kind and not values.SHARED[name.kind] and name.value ~= before then
-    local flags = ((before or name.lost or state.guarded) and '-' or 'f') .. (name.unproven and 'u' or '-')
-    local life, memo = values.digits(redis.call('PTTL', name.key)), holds.memoOf(name, values.ownerOf(name.value))
-    word, details = 'term', table.concat({flags, life, memo or '-', name.value}, ' ')
+-- Returns what the lock key holds of the name's holders, or false if it has none.
+function watch.holder(name)
+  return not name.missing and name.count > 0 and (name.lone and require('seats').valueOf(name.lone) or name.kind)
+end
+
+-- Tells of each new exclusive holder, and of other changes once. Before is what watch.holder gave before the operation.
+function watch.announce(name, before, wasFree)
+  local word, details, holder = 'change', nil, watch.holder(name)
+  if holder and not values.SHARED[name.kind] and holder ~= before then
+    local flags = (wasFree and not state.guarded and 'f' or '-') .. (name.unproven and 'u' or '-')
+    word, details = 'term', flags .. ' ' .. values.digits(name.now) .. ' ' .. name.lone
+  elseif name.announced then
+    return
   end
-  for _, id in ipairs(living(name)) do
-    queue.tell(id, word, details)
+  name.announced, name.watchers = true, name.watchers or living(name)
+  for _, id in ipairs(name.watchers) do
+    names.tell(name, id, word, details)
   end
 end
 
--- Keeps op's owner among the watchers for op.moment, or without one removes it. The
--- subject is the number to echo.
+-- The detail is the number to echo.
 function watch.enter(op, name)
-  if side.removeStarting(name, 'l:' .. op.owner) == 0 then
+  if not crowd.removeStarting(name, 'l', op.owner) then
     living(name) -- Each newcomer clears up, as the lock may never change.
   end
-  if op.moment then
-    side.add(name, op.moment, {'l:' .. op.owner .. ':' .. side.stamp(state.now() + op.moment)})
-    queue.tell(op.owner, 'echo', op.subject)
+  if op.life > 0 then
+    crowd.add(crowd.start(name, 'l') .. op.owner .. values.time(name.now + op.life))
+    names.keep(name, op.life)
+    names.tell(name, op.owner, 'echo', op.details[1])
   end
+  name.watchers, name.announced = nil, nil
 end
 
 return watch

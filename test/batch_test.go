@@ -9,10 +9,12 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
@@ -110,7 +112,7 @@ func TestMixedBatchGivesEachOperationItsOwnLifeFenceAndAnswer(t *testing.T) {
 func wantMarks(r *Servers, lease *redlock.Lease, names []string) {
 	r.T.Helper()
 	for _, name := range names {
-		bucket := fmt.Sprintf("%03x", crc32.ChecksumIEEE([]byte(name))%4096)
+		bucket := fmt.Sprintf("~%03x", crc32.ChecksumIEEE([]byte(name))%4096)
 		if mark := fmt.Sprintf("%s", r.Do(0, "HGET", "_redlock:fences", bucket)); mark != fmt.Sprintf("%016d", lease.Fence()) {
 			r.T.Fatalf("%s has the mark %s and the fence %d", name, mark, lease.Fence())
 		}
@@ -156,7 +158,9 @@ func TestMixedBatchesExcludeAndLeaveNothing(t *testing.T) {
 		return nil
 	})
 	r.AwaitClean()
-	Eventually(t, "no hold record is left", func() bool {
-		return !strings.Contains(fmt.Sprintf("%s", r.Do(0, "HKEYS", "_redlock:fences")), "_redlock:n:")
+	Eventually(t, "no name has a record", func() bool {
+		fields, err := redis.Strings(r.Do(0, "HKEYS", "_redlock:fences"), nil)
+		Must(t, err)
+		return !slices.ContainsFunc(fields, func(field string) bool { return field != "record" && field[0] != '~' })
 	})
 }

@@ -130,12 +130,12 @@ func TestFlushOfAMajorityAdmitsNoRival(t *testing.T) {
 	loss{nodes: 3, strike: func(s *Servers) { s.DoEach(s.Majority(), "FLUSHALL") }}.admitsNoRival(t)
 }
 
-// deleting returns a step that deletes, on a majority, the lock keys or the side keys or both.
-func deleting(locks, sides bool) func(*Servers) {
+// deleting returns a step that deletes, on a majority, the lock keys or the crowds or both.
+func deleting(locks, crowds bool) func(*Servers) {
 	return func(s *Servers) {
 		for _, i := range s.Majority() {
 			for _, key := range s.Keys(i) {
-				if locks && !strings.HasPrefix(key, "_redlock:") || sides && strings.HasPrefix(key, "_redlock:n:") {
+				if locks && !strings.HasPrefix(key, "_redlock:") || crowds && key == "_redlock:crowds" {
 					s.Do(i, "DEL", key)
 				}
 			}

@@ -65,7 +65,7 @@ func TestBootstrapEndsTheWaitOfEveryClientOfItsPrefix(t *testing.T) {
 		AwaitVotes(t, operator, 0)
 		Must(t, r.Client(redlock.Config{Prefix: "other:"}).Bootstrap(Bounded(t)))
 		waiter := Meanwhile(t, r.Client(config).Mutex("job").Lock)
-		r.AwaitKey("_redlock:n:job", true, r.All()...)
+		r.AwaitKey("_redlock:crowds", true, r.All()...)
 		AwaitVotes(t, operator, 0)
 
 		Must(t, operator.Bootstrap(Bounded(t)))

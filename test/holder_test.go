@@ -12,7 +12,6 @@ import (
 	"github.com/redlock/redlock"
 	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/internal/lab/sim"
-	"github.com/redlock/redlock/test/driver"
 )
 
 // holderWith returns the holder of "job" that has that fence.
@@ -129,21 +128,6 @@ func TestSinceOutlastsTheLeaseAndStartsAgainWithResume(t *testing.T) {
 		Unlock(t, resumed)
 		stays("Unlock under a minimum hold")
 	})
-}
-
-func TestSinceOfAReleasedClientIsAfterItsWait(t *testing.T) {
-	t.Parallel()
-	s := StartGuarded(t, 1, OldNodes())
-	old := released(t)(s, driver.Settings{})
-	client := s.Connect(redlock.Config{})
-	first := Lock(t, client.Mutex("job"))
-	call := old.start(driver.Request{Op: driver.Wait, Lock: driver.Lock{Name: "job", Label: "old"}})
-	AwaitStatus(t, client, "job", func(status redlock.Status) bool { return slices.Equal(status.Queue, []string{"old"}) })
-	freed := time.Now()
-	Unlock(t, first)
-	holder := holderWith(t, client, succeeded(t, call).Fence)
-	WantSpan(t, "from the release to Since", holder.Since.Sub(freed), -time.Millisecond, time.Since(freed))
-	WantText(t, Denial(t, client.Mutex("job").TryLock, redlock.ErrHeld), "held by old for ")
 }
 
 func TestStatusHasTheWaitersInOrderAndEachHoldersPermits(t *testing.T) {

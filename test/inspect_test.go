@@ -72,7 +72,7 @@ func TestInspectOfAFreeNameChangesNothing(t *testing.T) {
 func foreignKeys(r *Servers) map[string]time.Duration {
 	r.T.Helper()
 	r.DoAll("SET", "string", "theirs", "PX", Endless.Milliseconds())
-	r.DoAll("SET", "lookalike", "rl1:x:but not ours")
+	r.DoAll("SET", "lookalike", "rl2:x:but not ours")
 	r.DoAll("SET", "empty", "")
 	r.DoAll("HSET", "hash", "thread", 1)
 	return map[string]time.Duration{"string": Endless, "lookalike": 0, "empty": 0, "hash": 0}

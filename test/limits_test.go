@@ -144,7 +144,7 @@ func TestAnyBytesMakeDistinctNamesAndLabels(t *testing.T) {
 	}
 	var leases []*redlock.Lease
 	for _, text := range []string{
-		"a", "A", "a ", "a\x00", "*", "a\r\nDEL a", "'); return 1 --", "%d%s", "1e3", "{a}", "rl1:r", "_redlock", strings.Repeat(string(everyByte), 4),
+		"a", "A", "a ", "a\x00", "*", "a\r\nDEL a", "'); return 1 --", "%d%s", "1e3", "{a}", "rl2:r", "_redlock", "record", "~top", "~=record", "~000", strings.Repeat(string(everyByte), 4),
 	} {
 		leases = append(leases, TryLock(t, client.Mutex(text, redlock.WithLabel(text), redlock.WithTTL(LongSpan))))
 		s.AwaitKey(text, true, s.All()...)
@@ -168,11 +168,11 @@ func TestPrefixGoesBeforeEveryKeyAndChannel(t *testing.T) {
 	first := TryLock(t, red.Mutex("job"))
 	TryLock(t, blue.Mutex("job"))
 	call := LockLater(t.Context(), red.Mutex("job"))
-	s.AwaitKey("red:_redlock:n:job", true, 0)
+	s.AwaitKey("red:_redlock:crowds", true, 0)
 
 	keys, err := s.Node(0).Keys()
 	Must(t, err)
-	if got := strings.Join(keys, " "); got != "blue:_redlock:fences blue:job red:_redlock:fences red:_redlock:n:job red:job" {
+	if got := strings.Join(keys, " "); got != "blue:_redlock:fences blue:job red:_redlock:crowds red:_redlock:fences red:job" {
 		t.Errorf("the keys are %s", got)
 	}
 	for _, pattern := range []string{"red:*", "blue:*"} {

@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gomodule/redigo/redis"
-
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
@@ -106,17 +104,7 @@ func TestWaitingOnFiveThousandNamesLeavesNothing(t *testing.T) {
 	for i := range names {
 		calls = append(calls, LockLater(ctx, client.Mutex(fmt.Sprint("job ", i+1))))
 	}
-	// Not all at one moment: a busy machine may not poll so many before the first entries expire.
-	lines := map[string]bool{}
-	Eventually(t, "every name has had a line", func() bool {
-		time.Sleep(Promptly)
-		keys, err := redis.Strings(s.Do(0, "KEYS", "_redlock:n:*"), nil)
-		Must(t, err)
-		for _, key := range keys {
-			lines[key] = true
-		}
-		return len(lines) == names
-	})
+	Eventually(t, "every name has a line", func() bool { return s.Crowds(0) == names })
 	if connections, channels := s.InfoNumber(0, accepted)-before, len(s.Channels(0, "*")); connections != 2 || channels != 1 {
 		t.Errorf("a node has had %d connections, and has %d channels", connections, channels)
 	}

@@ -146,7 +146,10 @@ func TestMoreLoadOrShorterDeadlinesKeepMostOfTheGrants(t *testing.T) {
 		client := s.ConnectMany(1, nearby)[0]
 		s.Throttle(2 * slowByte)
 		var names atomic.Int64
-		fresh := func() LockFunc { return client.Mutex(jobName(int(names.Add(1)))).Lock }
+		fresh := func() LockFunc { // With a label of its own, each call costs the same however many leave together.
+			name := jobName(int(names.Add(1)))
+			return client.Mutex(name, redlock.WithLabel(name)).Lock
+		}
 
 		ctx, stop := context.WithCancel(t.Context())
 		var closedLoop Crowd

@@ -87,8 +87,8 @@ func TestMinimumHoldWhoseHolderHasUnlockedIsRevokedAtOnce(t *testing.T) {
 					WantSpan(t, "the wait", time.Since(began), 0, 20*time.Millisecond)
 					Unlock(t, lease)
 					s.Pass(3 * time.Minute) // Far less than the hold.
-					if s.Has(0, "_redlock:n:job") {
-						t.Error("the side key is still there")
+					if s.HasRecord(0, "job") {
+						t.Error("its record is still there")
 					}
 				})
 			})

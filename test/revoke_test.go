@@ -4,7 +4,9 @@ package test
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,8 +63,8 @@ func TestRevokedHolderCannotSpreadToTheNodesThatLackItsKey(t *testing.T) {
 	lease := Obtain(t, holder.Mutex("job").TryLock)
 	links.Partition()
 	revoked := Meanwhile(t, revoking(r.Client(config), "job"))
-	for _, i := range r.All() { // The side key alone shows nothing, as the holder's spread can make one.
-		Eventually(t, "the node has the tombstone", func() bool { return r.Number(i, "ZLEXCOUNT", "_redlock:n:job", "[t:", "(t:~") > 0 })
+	for _, i := range r.All() {
+		Eventually(t, "the node has the tombstone", func() bool { return strings.Contains(fmt.Sprintf("%s", r.Do(i, "HKEYS", "_redlock:fences")), "~:t") })
 	}
 
 	r.Do(2, "DEL", "job")

@@ -16,7 +16,6 @@ import (
 	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/internal/machine"
 	"github.com/redlock/redlock/internal/wire"
-	"github.com/redlock/redlock/test/driver"
 )
 
 // strandPermit leaves one permit of "pool" taken on that node alone, by a process that has died.
@@ -72,7 +71,7 @@ type deafConn struct {
 }
 
 func (c *deafConn) Write(p []byte) (int, error) {
-	if bytes.Contains(p, []byte{byte(wire.Queue), 0, 0}) && c.armed.Swap(false) {
+	if bytes.Contains(p, []byte{byte(wire.Queue), 1, 0, 1}) && c.armed.Swap(false) {
 		c.deaf.Store(true)
 	}
 	return c.Conn.Write(p)
@@ -125,23 +124,6 @@ func TestRepeatedRequestToQueueDoesNotMoveAHoldersPermit(t *testing.T) {
 		Unlock(t, lease)
 		Obtain(t, pool.Lock)
 	})
-}
-
-func TestDeadHoldersWeightIsFreedBesideTheRelease(t *testing.T) {
-	t.Parallel()
-	s := StartGuarded(t, 3, OldNodes())
-	settings := driver.Settings{TTL: DefaultTTL, RestartGuard: DefaultTTL}
-	old := released(t)(s, settings)
-	theirs := driver.Lock{Kind: redlock.KindSemaphore, Name: "pool", Permits: 5}
-	old.lock(theirs)
-	dying, links := s.ConnectApart(settings.Config())
-	lease := Obtain(t, dying.Semaphore("pool", 5, redlock.WithWeight(4), redlock.WithTTL(ShortTTL)).Lock)
-	links.Partition()
-	AwaitLoss(t, lease)
-	old.lock(theirs) // It is the first to see that the seat has expired.
-
-	client, _ := s.ConnectApart(settings.Config())
-	Obtain(t, client.Semaphore("pool", 5, redlock.WithWeight(3), redlock.WithWait(5*time.Second)).Lock)
 }
 
 func TestTryWithWeightPassesAPermitStrandedOnOneNode(t *testing.T) {

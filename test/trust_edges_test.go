@@ -10,9 +10,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
-	"github.com/redlock/redlock/test/driver"
 )
 
 // wantNoSecond checks that a try is refused while the lease is valid, and that the rival wins
@@ -162,80 +160,6 @@ func TestDeadHoldersLockFreesAfterClocksAreSetBack(t *testing.T) {
 		_, err := s.Connect(redlock.Config{}).Mutex("job").Lock(ctx)
 		Must(t, err)
 	})
-}
-
-func TestLockThatAReleasedClientUnlocksIsFreeWithinAGuard(t *testing.T) {
-	t.Parallel()
-	old, job := released(t), driver.Lock{Name: "job"}
-	SideBySide(t, map[string]func(upgrade, driver.Reply) driver.Reply{
-		"after a hand-off": func(u upgrade, first driver.Reply) driver.Reply {
-			waiter := u.rival.start(driver.Request{Op: driver.Wait, Lock: job})
-			u.AwaitWaiters("job", 1)
-			u.holder.must(driver.Request{Op: driver.Unlock, Lease: first.Lease})
-			return succeeded(u.T, waiter)
-		},
-		"after Resume": func(u upgrade, first driver.Reply) driver.Reply {
-			handle := u.holder.must(driver.Request{Op: driver.Detach, Lease: first.Lease}).Handle
-			return u.rival.must(driver.Request{Op: driver.Resume, Lock: job, Handle: handle})
-		},
-	}, func(t *testing.T, pass func(upgrade, driver.Reply) driver.Reply) {
-		s, settings := StartGuarded(t, 3, OldNodes()), driver.Settings{TTL: DefaultTTL, RestartGuard: ShortSpan}
-		u := upgrade{s, today(s, settings), old(s, settings)}
-		second := pass(u, u.holder.lock(job))
-		u.rival.must(driver.Request{Op: driver.Unlock, Lease: second.Lease})
-		s.AwaitKey("job", false, s.All()...)
-		u.holder.must(driver.Request{Op: driver.Wait, Lock: job}) // After Resume, the producer's hold record must run out.
-	})
-}
-
-func TestFlushThatAReleasedClientSeesFirstAdmitsNoRival(t *testing.T) {
-	t.Parallel()
-	old, s := released(t), Start(t, 3, OldNodes())
-	holder, links := s.ConnectBehind(redlock.Config{})
-	lease := Lock(t, holder.Mutex("job"))
-	links.Partition()
-	s.DoEach(s.Majority(), "FLUSHALL")
-	old(s, driver.Settings{TTL: DefaultTTL, RestartGuard: DefaultTTL})
-	rival := s.Client(redlock.Config{})
-	WantKeptOut(t, lease, rival.Mutex("job").TryLock, redlock.ErrNoQuorum)
-	links.Heal()
-	Must(t, holder.Close())
-	s.DoAll("FLUSHALL")
-	Must(t, rival.Bootstrap(Bounded(t))) // In place of waiting for the lease and the guard.
-	WantAfter(t, Lock(t, rival.Mutex("job")), lease)
-}
-
-func TestEvictionOfAReleasedClientsKeyAdmitsNoRival(t *testing.T) {
-	t.Parallel()
-	old, s := released(t), StartGuarded(t, 1, OldNodes(cluster.Evicting("volatile-lru")...))
-	settings := driver.Settings{TTL: ShortSpan, RestartGuard: ShortSpan}
-	holder, rival := old(s, settings), s.Connect(settings.Config())
-	Unlock(t, Lock(t, rival.Mutex("before")))
-	time.Sleep(ShortSpan + Promptly)
-	Unlock(t, Lock(t, rival.Mutex("before")))
-	time.Sleep(150 * time.Millisecond)
-	Unlock(t, Lock(t, rival.Mutex("before")))
-	lease := holder.lock(driver.Lock{Name: "job"})
-	Must(t, s.Node(0).Evict())
-	WantDenied(t, rival.Mutex("job").TryLock, redlock.ErrNoQuorum)
-	holder.must(driver.Request{Op: driver.Check, Lease: lease.Lease})
-	Receive(t, holder.start(driver.Request{Op: driver.Unlock, Lease: lease.Lease})) // It may find that its key is gone.
-	Lock(t, rival.Mutex("job"))
-}
-
-func TestReleasedReadersSeatOutlivesAClockSetBack(t *testing.T) {
-	t.Parallel()
-	old, s := released(t), StartGuarded(t, 1, OldNodes())
-	client := s.Connect(redlock.Config{})
-	holder := old(s, driver.Settings{TTL: DefaultTTL, RestartGuard: DefaultTTL})
-	readers := []*redlock.Lease{Obtain(t, client.RWMutex("job").RLock), Obtain(t, client.RWMutex("job").RLock)}
-	s.StepClocks(s.All(), -time.Minute)
-	lease := holder.lock(driver.Lock{Kind: redlock.KindRead, Name: "job"})
-	Unlock(t, readers...)
-	WantHeld(t, client.Mutex("job"))
-	holder.must(driver.Request{Op: driver.Check, Lease: lease.Lease})
-	holder.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
-	Lock(t, client.Mutex("job"))
 }
 
 func TestListDoesNotMissAHolderWhenNodesAreFlushedDuringIt(t *testing.T) {

@@ -272,7 +272,7 @@ func TestWaiterThatFrozeAtItsTurnCountsAsDeadHolder(t *testing.T) {
 		began := time.Now()
 		Unlock(t, holder)
 		Granted(t, next)
-		WantSpan(t, "the wait", time.Since(began), 0, ttl+5*time.Millisecond)
+		WantSpan(t, "the wait", time.Since(began), ttl, ttl+Promptly) // No message says that a key has expired.
 		WantWaiting(t, stuck)
 	})
 }
@@ -296,7 +296,7 @@ func TestFrozenWaiterWithALongKeyOrSeveralNamesIsHandedNothing(t *testing.T) {
 		for name, holder := range holders {
 			Unlock(t, holder)
 			s.Pass(20 * time.Millisecond) // Unlock waits only for a majority.
-			if s.Has(0, name) || !s.Has(0, "_redlock:n:"+name) {
+			if s.Has(0, name) || !s.HasRecord(0, name) {
 				t.Errorf("%s: the key was handed on, or nobody waits for it", name)
 			}
 		}

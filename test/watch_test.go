@@ -15,7 +15,6 @@ import (
 	"github.com/redlock/redlock"
 	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/internal/lab/sim"
-	"github.com/redlock/redlock/test/driver"
 )
 
 // unannounced is how soon a watcher sees what no node announces.
@@ -195,13 +194,14 @@ func TestIdleWatchersCostLittleAndLeaveNothing(t *testing.T) {
 		s.Pass(5 * time.Second)
 		stop()
 		s.Pass(50 * time.Millisecond)
-		if s.Has(0, "_redlock:n:job") {
+		if s.Crowds(0) > 0 {
 			t.Error("the watchers' entry is still there")
 		}
 
 		spectate(t, watcher.Client, sketch(watcher.Inspect(t.Context(), "job")))
 		watcher.Machine.Links().Partition()
 		Unlock(t, lease)
+		s.Pass(10 * time.Second) // Its entry lasts that long, and a check-in sweeps it later.
 		s.AwaitClean()
 	})
 }
@@ -226,16 +226,15 @@ func TestWatchEndsWithItsContextWithCloseAndOnABadName(t *testing.T) {
 		if errs := all(t.Context(), "job", func() { Must(t, client.Close()) }); len(errs) != 2 || !errors.Is(errs[1], redlock.ErrClosed) {
 			t.Errorf("until Close it gave %v", errs)
 		}
-		if s.Has(0, "_redlock:n:job") {
+		if s.Crowds(0) > 0 {
 			t.Error("the watcher's entry is still there")
 		}
 	})
 }
 
-func TestWatchWorksWithoutChannelsAndForAReleasedHolder(t *testing.T) {
+func TestWatchWorksWithoutChannelsAndForAForeignHolder(t *testing.T) {
 	t.Parallel()
-	s := StartGuarded(t, 1, OldNodes())
-	old := released(t)(s, driver.Settings{})
+	s := Start(t, 1, RealNodes)
 	s.DoAll("ACL", "SETUSER", "deaf", "on", "nopass", "~*", "resetchannels", "+@all")
 	deaf := s.Connect(redlock.Config{Credentials: func(context.Context, string) (string, string, error) { return "deaf", "", nil }})
 	watchers := []spectator{spectate(t, deaf, "free"), spectate(t, s.Connect(redlock.Config{}), "free")}
@@ -245,9 +244,9 @@ func TestWatchWorksWithoutChannelsAndForAReleasedHolder(t *testing.T) {
 			w.sees(Patience, change)
 		}
 	}
-	lease := old.lock(driver.Lock{Name: "job", Label: "old"})
-	allSee("old")
-	old.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
+	s.Do(0, "SET", "job", "theirs")
+	allSee("foreign")
+	s.Do(0, "DEL", "job")
 	allSee("free")
 	Lock(t, labelled(deaf, "cannot publish"))
 	allSee("cannot publish")
@@ -300,7 +299,7 @@ func TestEntriesOfDeadWatchersDoNotPileUpOnAnIdleLock(t *testing.T) {
 			mortal.Machine.Links().Partition()
 			s.Pass(15 * time.Second)
 		}
-		if entries := s.Number(0, "ZLEXCOUNT", "_redlock:n:job", "-", "+"); entries > 2 {
+		if entries := s.Crowds(0); entries > 2 {
 			t.Errorf("%d entries are left", entries)
 		}
 	})

@@ -5,14 +5,12 @@ package claim
 import "time"
 
 type asking struct {
-	offers  []Offer // By node; meaningful while its deadline is live.
-	slots   Slots   // The only ones that count, once they are chosen.
-	chosen  bool
-	woken   bool
-	revoked bool
+	offers []Offer // By node; meaningful while its deadline is live.
+	// The nodes that had a permit's seat when its latest census began, and those on which it has been counted.
+	reading, counted NodeSet
+	woken            bool
+	revoked          bool
 }
-
-func (a *asking) choose(slots Slots) { a.slots, a.chosen = slots, true }
 
 // send is an acquire that may have left a queue entry. Its proposal identifies it.
 type send struct {
@@ -22,8 +20,8 @@ type send struct {
 
 // Progress is how a claim that is asking has done so far.
 type Progress struct {
-	Holding  NodeSet // The nodes with a live grant, of whichever slot.
-	Majority bool    // Enough of them agree on one slot.
+	Holding  NodeSet // The nodes with a live grant.
+	Majority bool    // They are enough.
 	Short    bool    // A majority agree, but the Rule asks for more.
 	Woken    bool    // A node has said that it is worth asking again.
 	Revoked  bool
@@ -32,9 +30,8 @@ type Progress struct {
 // Progress needs the phase Asking.
 func (c *Claim) Progress(now Instant) Progress {
 	p := Progress{Holding: c.Live(now), Woken: c.asking.woken, Revoked: c.asking.revoked}
-	_, agreeing := leadingSlots(c.asking.offers, p.Holding)
-	enough := c.enough(now, agreeing)
-	p.Majority, p.Short = enough && !p.Revoked, !enough && agreeing.Count() >= c.quorum()
+	enough := c.enough(now, p.Holding)
+	p.Majority, p.Short = enough && !p.Revoked, !enough && p.Holding.Count() >= c.quorum()
 	return p
 }
 
@@ -72,24 +69,18 @@ func (c *Claim) HandOff(now Instant, node int, proposal uint64, offer Offer, sin
 
 // Win is what a majority has agreed on.
 type Win struct {
-	Slots Slots
 	Fence uint64        // 0 if none is proven.
 	Since time.Duration // The latest among the offers with that fence.
 }
 
-// Begin starts the lease if a majority agrees, its fence is proven and at least
-// that much validity is left. It reports whether there is a majority; the Phase
-// says whether the lease began. It needs the phase Asking.
-func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool) {
-	slots, holding := leadingSlots(c.asking.offers, c.Live(now))
-	if !c.enough(now, holding) || c.asking.revoked {
-		return Win{}, false
+// Begin starts the lease if a majority agrees, a permit has been counted, the fence is proven and
+// at least that much validity is left. The Phase says whether it did. It needs the phase Asking.
+func (c *Claim) Begin(now Instant, least time.Duration) (win Win) {
+	holding := c.Live(now)
+	if !c.enough(now, holding) || c.asking.revoked || !c.Counted(now) {
+		return Win{}
 	}
-	for i := range (First(len(c.deadlines)) &^ holding).All() {
-		c.forget(i)
-	}
-	c.asking.choose(slots) // A confirming round makes the nodes give the others away.
-	win = Win{Slots: slots, Fence: provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })}
+	win.Fence = provenFence(c.asking.offers, holding, func(nodes NodeSet) bool { return c.enough(now, nodes) })
 	for i := range holding.All() {
 		if offer := c.asking.offers[i]; offer.Fence == win.Fence {
 			win.Since = max(win.Since, offer.Since)
@@ -98,9 +89,9 @@ func (c *Claim) Begin(now Instant, least time.Duration) (win Win, majority bool)
 	until := c.validUntil(now).onPresentWall(now)
 	if win.Fence != 0 && win.Fence < 1<<FenceBits && until.Left(now) >= least {
 		c.phase, c.asking = Held, nil
-		c.beginLease(now, win, until, holding.Count() < len(c.deadlines))
+		c.beginLease(now, until, holding.Count() < len(c.deadlines))
 	}
-	return win, true
+	return win
 }
 
 // Abandon ends a claim that is asking.

@@ -23,6 +23,8 @@ type Terms struct {
 	Guard   time.Duration
 	// Validity is how long a grant of FirstLife may be trusted.
 	Validity time.Duration
+	// Size is the semaphore's, if its holders must be counted. That is so with more than one node.
+	Size int
 }
 
 // FirstLife is what an acquire asks for, a minimum hold aside.
@@ -116,11 +118,8 @@ const (
 
 // Confirm takes the same vote from each of nodes, and reports whether all count.
 func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
-	if c.phase != Asking && (!c.Tick(now) || vote.Offer.Slots != c.slots) {
+	if c.phase != Asking && !c.Tick(now) {
 		return true // The nodes did their part, but there is nothing to extend.
-	}
-	if c.phase == Asking && c.asking.chosen && vote.Offer.Slots != c.asking.slots {
-		return true
 	}
 	counts, vote.Until = true, vote.Until.onPresentWall(now)
 	for i := range nodes.All() {
@@ -135,9 +134,6 @@ func (c *Claim) Confirm(now Instant, nodes NodeSet, vote Vote) (counts bool) {
 }
 
 func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
-	if c.phase == Asking && c.asking.offers[i].Slots != vote.Offer.Slots && vote.Until.After(now) {
-		c.forget(i)
-	}
 	wasLive, counts := c.isLive(now, i), false
 	if vote.Outlast == (Instant{}) || c.deadlines[i].After(vote.Outlast) {
 		c.deadlines[i], counts = confirmed(c.deadlines[i], vote.Until, now, vote.Weight != Full)
@@ -151,6 +147,8 @@ func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
 	if counts && c.phase == Asking {
 		if wasLive {
 			vote.Offer = c.asking.offers[i].merge(vote.Offer)
+		} else { // Its seat may be a new one.
+			c.asking.reading, c.asking.counted = c.asking.reading&^Only(i), c.asking.counted&^Only(i)
 		}
 		c.asking.offers[i] = vote.Offer
 	}

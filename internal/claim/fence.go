@@ -21,16 +21,17 @@ const (
 
 // Offer is what one node has granted an attempt.
 type Offer struct {
-	Floor uint64 // The mark just before the grant, or something higher.
-	Fence uint64 // The mark has been raised to this.
-	Slots Slots
-	Since time.Duration // When the node has it as granted, on our wall clock; 0 if it was not told.
+	Floor   uint64 // The mark just before the grant, or something higher.
+	Fence   uint64 // The mark has been raised to this.
+	Company Company
+	Since   time.Duration // When the node has it as granted, on our wall clock.
 }
 
 // AsOf returns o as an answer to a request that was sent then. Its fence may be a
 // releaser's or an earlier request's, and proves nothing unless it is recent:
 // after a loss of data, only the clock makes it high enough.
 func (o Offer) AsOf(sent Instant, guard time.Duration) Offer {
+	o.Company.sent = sent
 	if o.Fence < sent.Add(-min(proposalAge, guard/3)).Microseconds() {
 		o.Floor = max(o.Floor, o.Fence)
 	}
@@ -39,7 +40,7 @@ func (o Offer) AsOf(sent Instant, guard time.Duration) Offer {
 
 // merge combines two offers that a node made while it kept the key.
 func (o Offer) merge(next Offer) Offer {
-	return Offer{Floor: min(o.Floor, next.Floor), Fence: max(o.Fence, next.Fence), Slots: next.Slots, Since: max(o.Since, next.Since)}
+	return Offer{Floor: min(o.Floor, next.Floor), Fence: max(o.Fence, next.Fence), Company: o.Company, Since: max(o.Since, next.Since)}
 }
 
 // provenFence returns the fence that the offers of enough of the holding nodes prove, or 0.

@@ -15,7 +15,6 @@ const (
 
 // lease is the state of the phase Held. Plain durations are monotonic times.
 type lease struct {
-	slots     Slots
 	began     time.Duration
 	until     Instant       // The end of the validity.
 	askedFor  Instant       // The end of a fixed TTL, or of the longest Extend.
@@ -26,9 +25,9 @@ type lease struct {
 	renewing  bool          // A renewal was asked for, and has not left yet.
 }
 
-func (c *Claim) beginLease(now Instant, win Win, until Instant, incomplete bool) {
+func (c *Claim) beginLease(now Instant, until Instant, incomplete bool) {
 	life, sent := c.terms.FirstLife(), until.Add(-c.terms.Validity)
-	c.lease = lease{slots: win.Slots, began: now.Mono, until: until, holdUntil: now.Mono + c.terms.MinHold, spreadAt: Never}
+	c.lease = lease{began: now.Mono, until: until, holdUntil: now.Mono + c.terms.MinHold, spreadAt: Never}
 	if c.terms.Fixed {
 		c.askedFor = sent.Add(life)
 	}

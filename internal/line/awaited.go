@@ -1,6 +1,6 @@
 package line
 
-// The heads that the nodes have refused, and when to look at each one's name again.
+// The heads that the nodes have refused, whose names are looked at in turn.
 
 import (
 	"container/list"
@@ -8,29 +8,39 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/redlock/redlock/internal/wire"
 )
 
-// LostMessage is how often a name is looked at whose release would be announced.
-const LostMessage = 3 * time.Second
+// A name whose release would be announced is looked at only in case that message is lost. The
+// more names there are, the less often.
+const lookPerName, rarestLook = 15 * time.Millisecond, 3 * time.Second
 
-// Awaited is safe for concurrent use. Its zero value is ready, and its times are monotonic.
+// Awaited is safe for concurrent use. Its zero value is ready.
 type Awaited struct {
 	count atomic.Int64
 
 	mu      sync.Mutex
-	heads   list.List // The next to be looked at first.
+	waits   list.List // The next to be looked at first.
 	looking bool
 }
 
-// Head is one caller's entry in Awaited. Its exported fields are constant while it is there.
+// Head is one caller's entry in Awaited.
 type Head struct {
-	Name   string
-	Signal chan<- struct{}
+	Signal chan<- struct{} // Constant.
 
 	changed atomic.Bool
 	element *list.Element
-	// It is looked at once lookAt has come, and always from mayFreeAt on. Awaited.mu guards both.
-	lookAt, mayFreeAt time.Duration
+}
+
+// Wait is a head, the name that keeps it waiting, and its owner in that name's queue.
+type Wait struct {
+	*Head
+	Name  string
+	Owner wire.Owner
+	// Silent is the monotonic time from which the name may become free with no message.
+	Silent time.Duration
+	lookAt time.Duration
 }
 
 // Wake tells h's caller that its name is worth asking for.
@@ -45,41 +55,45 @@ func (h *Head) Woken() bool { return h.changed.Swap(false) }
 // Len counts the heads.
 func (w *Awaited) Len() int { return int(w.count.Load()) }
 
-// Add enters h, or updates it. Its name cannot free with no message for as long as announced.
-// If h needs looks and nobody makes them, Add reports that the caller must, by calling Due.
-func (w *Awaited) Add(h *Head, now, announced time.Duration, needsLooks bool) (start bool) {
+// Add enters a wait, in place of any that its head has. If nobody looks at
+// the names yet, Add reports that the caller must, by calling Due.
+func (w *Awaited) Add(wait *Wait, now time.Duration) (start bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if h.element == nil {
-		h.element = w.heads.PushBack(h)
+	if wait.element == nil {
+		wait.element = w.waits.PushBack(nil)
 		w.count.Add(1)
 	}
-	h.mayFreeAt, h.lookAt = now+announced, now+rand.N(LostMessage)
-	start, w.looking = needsLooks && !w.looking, needsLooks || w.looking
+	wait.lookAt = now + rand.N(w.lookPause())
+	wait.element.Value, start, w.looking = wait, !w.looking, true
 	return start
 }
 
-// Remove takes h out for good, if it was added. Like Add, it is for the head's own goroutine.
+func (w *Awaited) lookPause() time.Duration {
+	return min(time.Duration(w.Len())*lookPerName, rarestLook)
+}
+
+// Remove takes h out, if it is there. Like Add, it is for the head's own goroutine.
 func (w *Awaited) Remove(h *Head) {
 	if h.element != nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.heads.Remove(h.element)
+		w.waits.Remove(h.element)
 		w.count.Add(-1)
+		h.element = nil
 	}
 }
 
-// Due returns up to limit heads to look at. Once there are none at all, the looks must stop.
-func (w *Awaited) Due(now time.Duration, limit int) (due []*Head, goOn bool) {
+// Due returns up to limit waits to look at. Once there are none at all, the looks must stop.
+func (w *Awaited) Due(now time.Duration, limit int) (due []*Wait, goOn bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for left := w.heads.Len(); left > 0 && len(due) < limit; left-- {
-		h, _ := w.heads.Front().Value.(*Head)
-		if min(h.lookAt, h.mayFreeAt) <= now {
-			due, h.lookAt = append(due, h), now+LostMessage
+	for left := w.waits.Len(); left > 0 && len(due) < limit; left-- {
+		if wait, _ := w.waits.Front().Value.(*Wait); min(wait.lookAt, wait.Silent) <= now {
+			due, wait.lookAt = append(due, wait), now+w.lookPause()
 		}
-		w.heads.MoveToBack(w.heads.Front())
+		w.waits.MoveToBack(w.waits.Front())
 	}
-	w.looking = w.heads.Len() > 0
+	w.looking = w.waits.Len() > 0
 	return due, w.looking
 }

@@ -3,8 +3,8 @@
 // what the operations mean.
 //
 // The script replies with a list of lists of strings. Each begins with the
-// position of an operation in the batch, from 1, or with 0 for a note on the
-// batch as a whole. An operation with nothing to report has no list, and 0
+// position of an operation in the batch, from 1. Of two for one operation the last
+// counts. An operation with nothing to report has no list, and 0
 // stands for no lists at all. A script that wants its connection greeted again fails with the code STALE.
 //
 // An operation may run more than once, so it must be safe to repeat.
@@ -13,6 +13,7 @@ package node
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 )
@@ -22,7 +23,7 @@ const (
 	maxPause   = 250 * time.Millisecond // Between attempts to connect.
 )
 
-// Handler gives meaning to a node's operations. Greet, Note, Answer and Down(nil)
+// Handler gives meaning to a node's operations. Greet, Check, Answer and Down(nil)
 // are called on one goroutine, and Encode never overlaps Greet. Encode and Down
 // may be called with the node's lock held. Only Greet may block.
 type Handler[Op any] interface {
@@ -33,9 +34,9 @@ type Handler[Op any] interface {
 	// Encode appends the script's call for ops, in the server's protocol, and
 	// then that many commands whose replies are text.
 	Encode(call []byte, ops []Op) (encoded []byte, checks int)
-	// Note receives each batch's note, or nil, and the replies to its checks, before its
-	// answers. ErrStale drops the answers, as if the script had failed with STALE.
-	Note(fields, checks []string) error
+	// Check receives the replies to each batch's checks, before its answers.
+	// ErrStale drops the answers, as if the script had failed with STALE.
+	Check(checks []string) error
 	// Answer and Fail give each submitted operation its one verdict. Reports are
 	// by position in ops, up to the last that has one. Neither slice may be kept.
 	// Repeated says that some of ops may have run before.
@@ -73,15 +74,8 @@ func New[Op any](dialer *Dialer, slot int, handler Handler[Op]) *Node[Op] {
 		stalled: make(chan stall, 1),
 	}
 	n.greeted, n.subscribed = make(chan struct{}, 1), make(chan struct{})
-	n.lingerTimer = stoppedTimer(n.endLinger)
-	n.sweepTimer = stoppedTimer(n.sweep)
+	n.sweepTimer = time.AfterFunc(math.MaxInt64, n.sweep)
 	return n
-}
-
-func stoppedTimer(f func()) *time.Timer {
-	timer := time.AfterFunc(time.Hour, f)
-	timer.Stop()
-	return timer
 }
 
 // Start connects in the background.
@@ -99,7 +93,6 @@ func (n *Node[Op]) Close() {
 	n.stop()
 	n.running.Wait()
 	n.refuse(ErrClosed)
-	n.lingerTimer.Stop()
 	n.sweepTimer.Stop()
 }
 

@@ -1,6 +1,7 @@
 package node
 
-// The sending half of the pipeline: the queue, and when it becomes a batch.
+// The sending half of the pipeline: the queue, and how it is divided into batches. The caller
+// decides when to send, so nothing waits here but for the connection.
 
 import (
 	"context"
@@ -13,13 +14,8 @@ const (
 	// MaxBatch bounds the summed Weight of a batch, and so how long the script
 	// stalls the server. A heavier operation goes alone.
 	MaxBatch = 256
-	// FairBatch is how many operations are worth a write and a call of their own.
-	FairBatch = 32
 	// MaxBacklog bounds the operations waiting for one node, cleanups aside.
 	MaxBacklog = 16384
-	// linger is how long operations may gather behind an unanswered batch. A
-	// near server answers sooner, and a far one is not kept waiting a round trip.
-	linger = time.Millisecond
 	// directBytes is how much an idle socket takes without waiting for the peer.
 	directBytes = 8 << 10
 )
@@ -62,12 +58,8 @@ type pipeline[Op any] struct {
 	writing    bool // Somebody is writing, or the writer has been told to; it owns ops and call.
 	ops        []Op
 	call       []byte
-	lastWrite  time.Time
 	quietSince time.Time // The last reply, or the first write after it if that left nothing unanswered.
 	answering  bool      // The handler has a reply, so the reader is not waiting for the server.
-
-	lingerTimer *time.Timer
-	lingering   bool
 	sweeper
 }
 
@@ -97,16 +89,16 @@ func (n *Node[Op]) Submit(requests ...Request[Op]) (queued bool, err error) {
 	return true, err
 }
 
-// dispatch sees that the queue is sent when it should be. It may release n.mu meanwhile.
+// dispatch sees that the queue is sent. It may release n.mu meanwhile.
 func (n *Node[Op]) dispatch(now time.Time) {
-	if n.writing || !n.due(now) {
+	if n.writing || !n.due() {
 		return
 	}
 	n.writing = true
 	// With nothing unanswered the socket's buffer is empty, so a small write cannot block.
 	if len(n.sent) == 0 && n.conn.buffered() && n.queueIsSmall() {
 		n.writeBatch(now)
-		if n.writing = n.due(now); !n.writing {
+		if n.writing = n.due(); !n.writing {
 			return
 		}
 	}
@@ -121,28 +113,7 @@ func (n *Node[Op]) queueIsSmall() bool {
 	return size <= directBytes
 }
 
-// due reports whether to send a batch now. If it is only too early, it sets the timer.
-func (n *Node[Op]) due(now time.Time) bool {
-	if n.conn == nil || len(n.queue) == 0 {
-		return false
-	}
-	wait := linger - now.Sub(n.lastWrite)
-	if len(n.sent) == 0 || len(n.queue) >= FairBatch || wait <= 0 {
-		return true
-	}
-	if !n.lingering {
-		n.lingering = true
-		n.lingerTimer.Reset(min(wait, linger))
-	}
-	return false
-}
-
-func (n *Node[Op]) endLinger() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.lingering = false
-	n.dispatch(time.Now())
-}
+func (n *Node[Op]) due() bool { return n.conn != nil && len(n.queue) > 0 }
 
 func (n *Node[Op]) writeBatches(ctx context.Context) {
 	for {
@@ -152,18 +123,16 @@ func (n *Node[Op]) writeBatches(ctx context.Context) {
 		case <-n.write:
 		}
 		n.mu.Lock()
-		for now, more := time.Now(), false; more || n.due(now); now = time.Now() {
-			// What a full batch leaves behind has waited long enough.
-			more = n.writeBatch(now) && n.conn != nil && len(n.queue) > 0
+		for n.due() {
+			n.writeBatch(time.Now())
 		}
 		n.writing = false
 		n.mu.Unlock()
 	}
 }
 
-// writeBatch sends the front of the queue, releasing n.mu for the write, and
-// reports whether the queue held more than one batch.
-func (n *Node[Op]) writeBatch(now time.Time) (overflowed bool) {
+// writeBatch sends the front of the queue, releasing n.mu for the write.
+func (n *Node[Op]) writeBatch(now time.Time) {
 	size := batchSize(n.queue)
 	for i := range size {
 		n.ops = append(n.ops, n.queue[i].Op)
@@ -171,10 +140,8 @@ func (n *Node[Op]) writeBatch(now time.Time) (overflowed bool) {
 	if len(n.sent) == 0 {
 		n.quietSince = now
 	}
-	n.lastWrite = now
 	n.sent = append(n.sent, n.queue[:size]...)
 	n.queue = dropFront(n.queue, size)
-	overflowed = len(n.queue) > 0
 	var checks int
 	n.call, checks = n.handler.Encode(n.call[:0], n.ops)
 	n.batches = append(n.batches, batch{size, checks})
@@ -186,7 +153,6 @@ func (n *Node[Op]) writeBatch(now time.Time) (overflowed bool) {
 	}
 	n.ops = dropFront(n.ops, len(n.ops))
 	n.mu.Lock()
-	return overflowed
 }
 
 func batchSize[Op any](queue []entry[Op]) int {

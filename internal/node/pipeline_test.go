@@ -26,14 +26,16 @@ func TestLoneOperationGoesWithoutATimer(t *testing.T) {
 	})
 }
 
-func TestOperationsBehindABatchGoTogetherWithoutItsAnswer(t *testing.T) {
+func TestOperationsBehindABatchDoNotWaitForItsAnswer(t *testing.T) {
 	onStage(t, script{}, func(t *testing.T, s *stage) {
 		s.submit("a")
 		s.expect("a")
 		began := time.Now()
-		s.submit("b", "c", "d")
-		s.expect("b", "c", "d")
-		if waited := time.Since(began); waited > time.Millisecond {
+		if _, err := s.Submit(request("b"), request("c")); err != nil {
+			t.Fatal(err)
+		}
+		s.expect("b", "c")
+		if waited := time.Since(began); waited > 0 {
 			t.Fatalf("they waited %v", waited)
 		}
 	})
@@ -41,13 +43,10 @@ func TestOperationsBehindABatchGoTogetherWithoutItsAnswer(t *testing.T) {
 
 func TestEachOperationGetsItsOwnReport(t *testing.T) {
 	onStage(t, script{}, func(t *testing.T, s *stage) {
-		s.send("a", "b", "c", "d").reply("*3\r\n" + bulks("0", "hello") + bulks("3", "for", "c") + bulks("1", "for", "a"))
+		s.send("a", "b", "c", "d").reply("*3\r\n" + bulks("1", "overruled") + bulks("3", "for", "c") + bulks("1", "for", "a"))
 		s.wantVerdict("for a", "a")
 		s.wantVerdict("for c", "c")
 		s.wantVerdict("done", "b", "d")
-		if s.count("note hello") != 1 {
-			t.Fatal("the note was not delivered once")
-		}
 	})
 }
 

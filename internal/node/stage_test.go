@@ -34,7 +34,7 @@ var errRefused = errors.New("connection refused")
 type recorder struct {
 	mu       sync.Mutex
 	verdicts map[string][]string
-	events   []string // Greetings, notes and messages.
+	events   []string // Greetings and messages.
 }
 
 func (r *recorder) add(event string) error {
@@ -44,12 +44,12 @@ func (r *recorder) add(event string) error {
 	return nil
 }
 
-func (r *recorder) Greet(*node.Conn) error        { return r.add("greet") }
-func (r *recorder) Note(fields, _ []string) error { return r.add("note " + strings.Join(fields, " ")) }
-func (r *recorder) Message(payload string)        { _ = r.add("message " + payload) }
-func (r *recorder) Channel() string               { return "channel" }
-func (r *recorder) Down(error)                    {}
-func (r *recorder) Fail(op string, err error)     { r.verdict(op, []string{"failed:", err.Error()}) }
+func (r *recorder) Greet(*node.Conn) error    { return r.add("greet") }
+func (r *recorder) Check([]string) error      { return nil }
+func (r *recorder) Message(payload string)    { _ = r.add("message " + payload) }
+func (r *recorder) Channel() string           { return "channel" }
+func (r *recorder) Down(error)                {}
+func (r *recorder) Fail(op string, err error) { r.verdict(op, []string{"failed:", err.Error()}) }
 
 func (r *recorder) Encode(call []byte, ops []string) ([]byte, int) {
 	return append(call, bulks(append([]string{"EVALSHA"}, ops...)...)...), 0

@@ -48,7 +48,7 @@ func (n *Node[Op]) serve(conn *Conn) (answered bool, err error) {
 		ops, reports = unsettled(batch, ops, reports)
 		n.handler.Answer(ops, reports, slices.ContainsFunc(batch, func(e entry[Op]) bool { return e.repeated }))
 		batch, ops = dropFront(batch, len(batch)), dropFront(ops, len(ops))
-		n.sendMore()
+		n.answered()
 	}
 }
 
@@ -86,12 +86,11 @@ func unsettled[Op any](batch []entry[Op], ops []Op, reports [][]string) ([]Op, [
 	return ops, kept
 }
 
-// sendMore follows a reply, which the queue may have been waiting for.
-func (n *Node[Op]) sendMore() {
+// answered follows the handling of a reply.
+func (n *Node[Op]) answered() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.answering = false
-	n.dispatch(n.quietSince)
 }
 
 // resume lets batches go to conn. What is obsolete is not repeated: it could undo
@@ -113,30 +112,25 @@ func (n *Node[Op]) resume(conn *Conn) {
 	signal(n.greeted)
 }
 
-// parse hands over a reply's note, and returns its reports by position, up to the last one.
+// parse hands over a reply's checks, and returns its reports by position, up to the last one.
 func (n *Node[Op]) parse(reply any, checks []string) (reports [][]string, err error) {
 	lists, ok := reply.([]any)
 	if count, isCount := reply.(int64); !ok && (!isCount || count != 0) {
 		return nil, errNotRedis
 	}
-	var note []string
 	for _, list := range lists {
 		fields, err := redis.Strings(list, nil)
 		if err != nil || len(fields) < 2 {
 			return nil, errNotRedis
 		}
 		position, err := strconv.Atoi(fields[0])
-		switch {
-		case err != nil || position < 0 || position > MaxBatch:
+		if err != nil || position < 1 || position > MaxBatch {
 			return nil, errNotRedis
-		case position == 0:
-			note = fields[1:]
-		default:
-			reports = append(reports, make([][]string, max(position-len(reports), 0))...)
-			reports[position-1] = fields[1:]
 		}
+		reports = append(reports, make([][]string, max(position-len(reports), 0))...)
+		reports[position-1] = fields[1:]
 	}
-	return reports, n.handler.Note(note, checks)
+	return reports, n.handler.Check(checks)
 }
 
 // takeBatch moves the oldest batch, which must have at least that many operations, into batch.
@@ -173,7 +167,7 @@ func (n *Node[Op]) forbid(conn *Conn, cause error) error {
 	batch, err := n.takeBatch(nil, 1)
 	if err == nil {
 		n.fail(batch[0].settle(nil), cause)
-		n.sendMore()
+		n.answered()
 	}
 	return err
 }

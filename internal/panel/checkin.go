@@ -187,7 +187,7 @@ func (p patience) gather(ctx context.Context, awaited claim.NodeSet, outcomes <-
 
 // newCheckIn writes our list on those nodes, or only looks. With an obstacle, the nodes do not count afterwards.
 func (p *Panel) newCheckIn(to claim.NodeSet, writes bool, obstacle error) *errand {
-	op := wire.Op{Verb: wire.CheckIn, Subject: p.list().Entry()}
+	op := wire.Op{Verb: wire.CheckIn, Details: p.list()}
 	if guard := p.settings.Guard; writes {
 		op.Life = guard + voter.Interval(guard)
 	}
@@ -220,7 +220,7 @@ func (p *Panel) Look(ctx context.Context, v *voter.Voter) {
 // node is vouched for unless all have agreed to the same servers.
 func (c *checker) vouch(ctx context.Context) {
 	all := true
-	var servers []string
+	var servers wire.Servers
 	for i, member := range c.list().Members {
 		unused, vouched := c.Voters[i].Unused()
 		if !unused {
@@ -229,13 +229,13 @@ func (c *checker) vouch(ctx context.Context) {
 		all, servers = all && vouched, append(servers, member.Server)
 	}
 	slices.Sort(servers)
-	subject, guard := strings.Join(servers, " "), c.settings.Guard
-	if all || subject == c.proposed {
+	joined, guard := strings.Join(servers, " "), c.settings.Guard
+	if all || joined == c.proposed {
 		return
 	}
-	c.proposed = subject
+	c.proposed = joined
 	for _, verb := range []wire.Verb{wire.Propose, wire.Vouch} {
-		op := wire.Op{Verb: verb, Subject: subject, Life: guard + voter.Interval(guard)}
+		op := wire.Op{Verb: verb, Details: servers, Life: guard + voter.Interval(guard)}
 		errand := newErrand(op, c.All(), func(_ int, _ claim.Instant, a voter.Answer) bool { return a.Err == nil && a.Reply == nil })
 		c.Submit(&errand.Request)
 		if (patience{c, time.Now()}).gather(ctx, c.All(), errand.outcomes) != c.All() {

@@ -19,6 +19,9 @@ import (
 // linger is how long requests gather behind a batch that is not decided.
 const linger = time.Millisecond
 
+// fairBatch is how many operations are worth a write and a call of their own.
+const fairBatch = 32
+
 // sweepEvery is how many names may be asked for between two sweeps of dead holders' records.
 const sweepEvery = 256
 
@@ -123,7 +126,7 @@ func (s *sender) due() bool {
 	// While the servers have a queue, sending sooner only makes it longer.
 	wait := linger + max(s.window.latency-s.window.roundTrip(), 0)/2 - time.Since(s.lastSent)
 	awaited := s.queue.len() - len(s.queue.renewals)
-	if wait <= 0 || s.queue.len() >= node.MaxBatch || awaited >= node.FairBatch*len(s.voters) {
+	if wait <= 0 || s.queue.len() >= node.MaxBatch || awaited >= fairBatch*len(s.voters) {
 		return true
 	}
 	if !s.lingering {

@@ -20,7 +20,7 @@ const scanPage = 500 // Keys looked at by one SCAN.
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
 // Scan returns the names that begin with namePrefix and that have a key of
-// this library's or a hold record.
+// this library's or a record.
 func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, err error) {
 	conn, err := v.node.Connect(ctx, v.settings.CheckInLasts/8)
 	if err != nil {
@@ -49,11 +49,11 @@ func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, er
 	if err != nil {
 		return nil, err
 	}
-	sideKeys := wire.SideKeys(prefix)
-	err = scan(conn, redis.Args{wire.StateKey(prefix)}, "HSCAN", sideKeys+namePrefix, nil, func(pairs []string) error {
+	// The pattern cannot be narrower, as some fields have an escape before the key.
+	err = scan(conn, redis.Args{wire.StateKey(prefix)}, "HSCAN", "", nil, func(pairs []string) error {
 		for pair := range slices.Chunk(pairs, 2) {
-			if name, ours := strings.CutPrefix(pair[0], sideKeys); ours && strings.HasPrefix(name, namePrefix) {
-				names = append(names, name)
+			if key, isRecord := wire.KeyOf(pair[0]); isRecord && strings.HasPrefix(key, prefix+namePrefix) {
+				names = append(names, key[len(prefix):])
 			}
 		}
 		return nil

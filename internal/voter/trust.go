@@ -53,8 +53,6 @@ type trust struct {
 	trialAt  time.Duration // Only if the record has a trial.
 	// movedAt is when another server was found at the address, with no restart to explain it.
 	movedAt claim.Instant
-	// evictedUntil is the end of a guard for an eviction among grants without hold records.
-	evictedUntil time.Duration
 
 	verifiedAt time.Duration // When the latest look at its replication was sent, of those that found no change.
 	confirmed  claim.Instant // When the latest dial that found this server began.
@@ -71,9 +69,6 @@ func (v *Voter) guardEnd(k *Knowledge) (end time.Duration, cause string) {
 	end, cause = v.forgotAt+k.Guard, v.record.Cause
 	if cause != wire.CauseRestart {
 		end += Interval(k.Guard)
-	}
-	if v.evictedUntil > end {
-		return v.evictedUntil, wire.CauseEviction
 	}
 	return end, cause
 }

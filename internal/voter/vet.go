@@ -69,10 +69,10 @@ func (v handler) Greet(conn *node.Conn) error {
 		return err
 	}
 	otherRun := v.lastRun != "" && v.lastRun != cmp.Or(facts.RunID, "-")
-	v.lastHeard, v.lastRun, v.evicted = asked, cmp.Or(facts.RunID, "-"), facts.Evicted
+	v.lastHeard, v.lastRun = asked, cmp.Or(facts.RunID, "-")
 
 	v.mu.Lock()
-	changed := v.record.Text != "" && v.record.Text != record.Text
+	changed := v.record.Digest != "" && v.record.Digest != record.Digest
 	v.hasVote, v.record, v.forgotAt, v.trialAt = true, record, now.Mono-record.Age, now.Mono-record.TrialAge
 	v.verifiedAt = began.Mono
 	restarted := vetting.Uptime <= vetting.Silence && record.Cause == wire.CauseRestart
@@ -122,7 +122,7 @@ func scriptError(err error) error {
 func (v *Voter) vetting(facts node.Facts) wire.Vetting {
 	now := v.settings.Now()
 	vetting := wire.Vetting{
-		Run: facts.RunID, Promotion: facts.PromotedID, Uptime: wire.Unknown, CanEvict: facts.CanEvict(), Evicted: facts.Evicted,
+		Run: facts.RunID, Promotion: facts.PromotedID, Uptime: wire.Unknown,
 		Swaps: facts.Swaps, HadRecord: facts.HasField, Silence: wire.Unknown, LastRun: v.lastRun, LastID: v.record.ID,
 		NewID: rand.Text(), Wall: now.Wall, Guard: v.settings.Guard,
 	}
@@ -148,7 +148,7 @@ func (v *Voter) vetting(facts node.Facts) wire.Vetting {
 
 // vet runs lua/vet.lua.
 func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error) {
-	args := redis.Args{v.settings.Scripts.Vet, 1, wire.StateKey(v.encoder.Prefix)}.AddFlat(vetting.Args())
+	args := redis.Args{v.settings.Scripts.Vet, 2, wire.StateKey(v.encoder.Prefix), wire.CrowdKey(v.encoder.Prefix)}.AddFlat(vetting.Args())
 	reply, err := redis.Strings(conn.Do("EVAL", args...))
 	if text, ok := errors.AsType[redis.Error](err); ok && strings.HasPrefix(string(text), "FORMAT") {
 		err = node.Incurable(err)
@@ -160,7 +160,7 @@ func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error)
 }
 
 func (v *Voter) identityOf(facts node.Facts, record wire.Record, now claim.Instant) Identity {
-	identity := Identity{Server: cmp.Or(facts.RunID, record.ID), Record: record.Text}
+	identity := Identity{Server: cmp.Or(facts.RunID, record.ID), Record: record.Digest}
 	if identity.Same = []string{identity.Server}; facts.RunID == "" && facts.Endpoint != "" && !v.settings.OwnDial {
 		identity.Same = append(identity.Same, facts.Endpoint)
 	}
@@ -218,37 +218,18 @@ const (
 	checkLasts    = 500 * time.Millisecond // Recent enough, when its answer arrives.
 )
 
-// appendChecks appends the commands whose replies verify reads. It needs v.mu.
-func (v *Voter) appendChecks(call []byte, now time.Duration) ([]byte, int) {
-	if !v.mayMove() || now-v.verifiedAt < checkInterval && !v.countsEvictions {
-		return call, 0
-	}
-	if call = wire.AppendInfo(call, "replication"); !v.facts.CanEvict() {
-		return call, 1
-	}
-	return wire.AppendInfo(call, "stats"), 2
-}
-
-// verify takes the replies to a batch's checks, and its note. It needs v.mu.
-func (v *Voter) verify(checks []string, note *wire.Note) error {
+// Check takes the reply to a batch's look at the replication, if it had one.
+func (v handler) Check(checks []string) error {
 	now := v.settings.Now().Mono
-	if len(checks) > 0 {
-		found := node.ParseInfo(strings.Join(checks, ""))
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.verified = len(checks) > 0; v.verified {
+		found := node.ParseInfo(checks[0])
 		if found.Role != v.facts.Role || found.ReplicationID != v.facts.ReplicationID || found.PromotedID != v.facts.PromotedID {
 			return node.ErrStale
 		}
-		v.evicted = found.Evicted
-	}
-	v.countsEvictions, v.verified = note != nil, len(checks) > 0
-	if v.mayMove() && !v.verified && (now-v.verifiedAt > checkLasts || note != nil) {
-		return node.ErrStale // It is sent again, with checks.
-	}
-	if note != nil {
-		age := note.EvictionAge
-		if v.evicted != note.Evicted {
-			age = note.GrantAge
-		}
-		v.evictedUntil = now + v.settings.Guard - age
+	} else if v.mayMove() && now-v.verifiedAt > checkLasts {
+		return node.ErrStale // It is sent again, with a look.
 	}
 	return nil
 }

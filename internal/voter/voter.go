@@ -78,18 +78,16 @@ type Voter struct {
 	lastConn    *node.Conn
 	lastHeard   claim.Instant
 	lastRun     string
-	evicted     int64 // The server's count of evictions, as last read.
-	mayLackKeys bool  // It has just been greeted, and had been down or has changed.
+	mayLackKeys bool // It has just been greeted, and had been down or has changed.
 
 	mu      sync.Mutex
 	facts   node.Facts
 	prefix  string // Of its keys and its channel, which depends on the facts.
 	hasVote bool
 	trust
-	verified        bool // The batch that is being answered had checks.
-	countsEvictions bool // Every batch must have.
-	state           State
-	guardTimer      *time.Timer // Notices the end of a guard.
+	verified   bool // The batch that is being answered had checks.
+	state      State
+	guardTimer *time.Timer // Notices the end of a guard.
 }
 
 // New returns a voter that queues requests until Start has connected it.
@@ -97,7 +95,6 @@ func New(index int, dialer *node.Dialer, settings *Settings, panel Panel) *Voter
 	v := &Voter{Index: index, Addr: dialer.Address.String(), settings: settings, panel: panel}
 	v.encoder = wire.Encoder{Script: settings.Scripts.BatchDigest, Guard: settings.Guard}
 	v.heard, v.guardTimer = make(chan struct{}), time.AfterFunc(claim.Never, v.Refresh)
-	v.evictedUntil = -claim.Never
 	v.node = node.New[*Request](dialer, wire.Slot(settings.Place.Cluster), handler{v})
 	return v
 }
@@ -120,7 +117,7 @@ func (v *Voter) Submit(b *Batch, began time.Time) (taken bool) {
 	pending, prefix := v.pending[:0], max(len(v.settings.Place.Plain), len(v.settings.Place.Cluster))
 	for _, r := range b.requests {
 		if r.To.Has(v.Index) {
-			weight, size := r.weight(r.Heavy || r.SpreadTo.Has(v.Index)), int(r.size)+2*len(r.Names)*prefix
+			weight, size := r.weight(r.Heavy || r.SpreadTo.Has(v.Index)), int(r.size)+len(r.Names)*prefix
 			pending = append(pending, node.Request[*Request]{
 				Op: r, Began: began, Weight: weight, Size: size, Cleanup: r.Cleanup.Has(v.Index), Obsolete: r.Obsolete,
 			})
@@ -183,31 +180,13 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	mode := wire.ModeVoting
-	if end, _ := v.guardEnd(v.panel.Knowledge()); end > now.Mono {
-		mode = wire.ModeGuarded
-	} else if !v.facts.TellsUptime {
-		mode = wire.ModeBelieved // It is used only if it never loses a write.
-	} else if !v.facts.CanEvict() {
-		mode = wire.ModePlain
+	guardEnd, _ := v.guardEnd(v.panel.Knowledge())
+	mode := wire.Mode{Guarded: guardEnd > now.Mono, Evicts: v.facts.CanEvict(), Counts: requests[0].batch.nodes > 1}
+	mode.Believed = !mode.Guarded && !v.facts.TellsUptime // Such a node is used only if it never loses a write.
+	if call = wire.AppendNode(call, v.record.Digest, mode); !v.mayMove() || now.Mono-v.verifiedAt < checkInterval {
+		return call, 0
 	}
-	return v.appendChecks(wire.AppendNode(call, v.record.Text, mode), now.Mono)
-}
-
-func (v handler) Note(fields, checks []string) (err error) {
-	var note *wire.Note
-	if fields != nil {
-		if note, err = wire.ParseNote(fields); err != nil {
-			return err
-		}
-	}
-	v.mu.Lock()
-	err = v.verify(checks, note)
-	v.mu.Unlock()
-	if note != nil {
-		v.Refresh()
-	}
-	return err
+	return wire.AppendInfo(call, "replication"), 1
 }
 
 func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) {
@@ -260,7 +239,7 @@ func (v handler) Message(payload string) {
 	}
 	trustedSince := claim.Never
 	v.mu.Lock()
-	if v.hasVote && message.RecordID == v.record.ID {
+	if v.hasVote && message.Record == v.record.Digest {
 		trustedSince = v.trustedSince(v.settings.Now())
 	}
 	v.mu.Unlock()

@@ -1,59 +1,43 @@
 package wire
 
-// The call of the batch script that carries operations. lua/batch.lua reads it, and draws it.
+// The call of the batch script that carries operations. lua/batch.lua reads it.
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 )
 
 // run is operations in a row that share their arguments, since each argument costs the server time.
 type run struct {
-	ops         []*Op
-	livesDiffer bool
-	detailed    bool // They have more than a life, a value and one name.
+	ops     []*Op
+	oneName bool // They all have the same, which is written once.
 }
 
-const maxRun = 256 // Its count has one byte.
-
-// runFence is the fence that the script takes from the run, and not from the value.
-func (op *Op) runFence() uint64 {
-	if op.Verb == Confirm || op.Verb == Spread {
-		return op.HandOn
-	}
-	return cmp.Or(op.HandOn, op.Value.Fence)
-}
+const (
+	maxRun = 255 // Its count has one byte.
+	runLen = 9   // Bytes of the plan, before one for each operation.
+	// recentValues is how far back a run looks for a value that it has written already.
+	recentValues = 4
+)
 
 // firstRun returns the longest run that ops begin with.
 func firstRun(ops []*Op) run {
-	first := ops[0]
-	r, count := run{detailed: len(first.Names) > 1 || first.Subject != "" || first.Moment != 0}, 0
-	for _, op := range ops[:min(len(ops), maxRun)] {
-		if count > 0 && (op.Verb != first.Verb || op.runFence() != first.runFence() || len(op.Names)+len(first.Names) > 2 ||
-			op.Subject != first.Subject || op.Moment != first.Moment) {
+	first, count, oneName := ops[0], 1, false
+	_, wakeOnly := first.Details.(WakeOnly)
+	for _, op := range ops[1:min(len(ops), maxRun)] {
+		_, also := op.Details.(WakeOnly)
+		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || (op.Details != nil || first.Details != nil) && !(wakeOnly && also) {
 			break
 		}
-		r.livesDiffer, r.detailed, count = r.livesDiffer || op.Life != first.Life, r.detailed || op.Memo != Memo{}, count+1
+		same := op.Names[0] == ops[count-1].Names[0]
+		if count > 1 && same != oneName {
+			break
+		}
+		count, oneName = count+1, same
 	}
-	r.ops = ops[:count]
-	return r
-}
-
-// withLives returns the operations whose life is written.
-func (r run) withLives() []*Op {
-	if r.livesDiffer {
-		return r.ops
-	}
-	return r.ops[:1]
-}
-
-func (r run) args() int {
-	const fence, details = 1, 3
-	if r.detailed {
-		return fence + len(r.withLives()) + 2*len(r.ops) + details
-	}
-	return fence + len(r.withLives()) + len(r.ops)
+	return run{ops[:count], oneName}
 }
 
 // Encoder writes the batches of one client. It is not safe for concurrent use.
@@ -62,9 +46,11 @@ type Encoder struct {
 	Prefix string
 	Guard  time.Duration
 
-	ops           []*Op
-	runs          []run
-	scratch, name []byte
+	ops []*Op
+	// The parts of the call that is being written.
+	keys, buckets, plan, args, scratch []byte
+	keyCount, argCount                 int
+	values                             []*Value
 }
 
 // Add puts op in the next batch.
@@ -73,85 +59,93 @@ func (e *Encoder) Add(op *Op) { e.ops = append(e.ops, op) }
 // Append ends the batch, and appends the part of its call that is the same for
 // all nodes. Wall is the client's clock. AppendNode must follow.
 func (e *Encoder) Append(b []byte, wall time.Duration) []byte {
-	ops := e.ops
-	defer clear(ops)
-	e.ops, e.runs = ops[:0], e.runs[:0]
-	plan, keys, args := e.scratch[:0], 1, len([]string{"EVALSHA", "digest", "count", "plan", "wall", "guard"})+nodeArgs
-	for _, op := range ops {
-		for _, name := range op.Names {
-			e.name = append(e.name[:0], name...)
-			plan = appendHex(plan, bucketOf(e.name), bucketDigits)
-		}
-	}
-	for rest := ops; len(rest) > 0; {
+	e.keys, e.keyCount = appendText(appendText(e.keys[:0], e.Prefix, stateName), e.Prefix, crowdName), 2
+	e.buckets, e.plan, e.args, e.argCount = e.buckets[:0], e.plan[:0], e.args[:0], 0
+	for rest := e.ops; len(rest) > 0; {
 		r := firstRun(rest)
-		first := r.ops[0]
-		plan = append(plan, byte(first.Verb), byte(len(r.ops)-1), flag(r.livesDiffer), flag(r.detailed))
-		e.runs, rest = append(e.runs, r), rest[len(r.ops):]
-		keys, args = keys+2*len(r.ops)*len(first.Names), args+r.args()
+		e.addRun(r)
+		rest = rest[len(r.ops):]
 	}
-	b = appendNumber(appendText(appendText(appendHeader(b, '*', keys+args), "EVALSHA"), e.Script), int64(keys))
-	b = appendText(b, e.Prefix, stateName)
-	for _, infix := range []string{"", sideInfix} {
-		for _, op := range ops {
-			for _, name := range op.Names {
-				b = appendText(b, e.Prefix, infix, name)
+	e.ops, e.buckets = slices.Delete(e.ops, 0, len(e.ops)), append(e.buckets, e.plan...)
+	fixed := len([]string{"EVALSHA", "digest", "count", "plan", "wall", "guard", "record", "mode"})
+	b = appendText(appendText(appendHeader(b, '*', fixed+e.keyCount+e.argCount), "EVALSHA"), e.Script)
+	b = appendBytes(append(appendNumber(b, int64(e.keyCount)), e.keys...), e.buckets)
+	return append(appendNumber(appendNumber(b, wallMillis(wall)), Milliseconds(e.Guard)), e.args...)
+}
+
+func (e *Encoder) addRun(r run) {
+	first, named, width, plain := r.ops[0], r.ops, len(r.ops[0].Names), byte(1)
+	if r.oneName {
+		named, width, plain = r.ops[:1], 0, 0
+	}
+	for _, op := range named {
+		for _, name := range op.Names {
+			e.keys, e.keyCount = appendText(e.keys, e.Prefix, name), e.keyCount+1
+			e.buckets = appendHex(append(e.buckets, meta...), uint64(BucketOf(name)), bucketDigits)
+			if !isPlain(e.Prefix, name) {
+				plain = 0
 			}
 		}
 	}
-	b = appendNumber(appendNumber(appendBytes(b, plan), wallMillis(wall)), Milliseconds(e.Guard))
-	e.scratch = plan
-	for _, r := range e.runs {
-		b = e.appendRun(b, r)
-	}
-	return b
-}
-
-func flag(set bool) byte {
-	if set {
-		return 1
-	}
-	return 0
-}
-
-func (e *Encoder) appendRun(b []byte, r run) []byte {
-	first := r.ops[0]
-	b = append(appendDecimal(appendHeader(b, '$', fenceDigits), first.runFence(), fenceDigits), lineEnd...)
-	for _, op := range r.withLives() {
-		b = appendNumber(b, Milliseconds(op.Life))
-	}
+	header := len(e.plan)
+	e.plan = append(e.plan, make([]byte, runLen)...)
 	for _, op := range r.ops {
-		e.scratch = op.Value.append(e.scratch[:0])
-		b = appendBytes(b, e.scratch)
+		e.plan = append(e.plan, e.placeOf(&op.Value))
 	}
-	if !r.detailed {
-		return b
+	lives := e.addColumn(r.ops, 1, func(op *Op) uint64 { return uint64(Milliseconds(op.Life)) })
+	numbers := e.addColumn(r.ops, fenceDigits, func(op *Op) uint64 { return cmp.Or(op.HandOn, uint64(Milliseconds(op.Entry))) })
+	details := first.details()
+	for _, detail := range details {
+		e.args = appendText(e.args, detail)
 	}
-	b = appendNumber(appendText(appendNumber(b, int64(len(first.Names))), first.Subject), Milliseconds(first.Moment))
-	for _, op := range r.ops {
-		e.scratch = op.Memo.append(e.scratch[:0])
-		b = appendBytes(b, e.scratch)
-	}
-	return b
+	copy(e.plan[header:], []byte{
+		byte(first.Verb), byte(len(r.ops)), byte(width >> 8), byte(width), plain, byte(len(e.values)), byte(lives), byte(numbers), byte(len(details)),
+	})
+	e.argCount += len(e.values) + lives + numbers + len(details)
+	e.values = slices.Delete(e.values, 0, len(e.values))
 }
 
-// nodeArgs is how many arguments AppendNode writes.
-const nodeArgs = 2
+// placeOf returns where the run has that value, from 1. It writes one that is new.
+func (e *Encoder) placeOf(value *Value) byte {
+	for i := len(e.values) - 1; i >= max(len(e.values)-recentValues, 0); i-- {
+		if *e.values[i] == *value {
+			return byte(i + 1)
+		}
+	}
+	e.values, e.scratch = append(e.values, value), value.append(e.scratch[:0])
+	e.args = appendBytes(e.args, e.scratch)
+	return byte(len(e.values))
+}
+
+// addColumn writes a number for each operation, or only one if all have the same, and returns how many.
+func (e *Encoder) addColumn(ops []*Op, width int, number func(*Op) uint64) int {
+	if first := number(ops[0]); !slices.ContainsFunc(ops[1:], func(op *Op) bool { return number(op) != first }) {
+		ops = ops[:1]
+	}
+	for _, op := range ops {
+		e.scratch = appendDecimal(e.scratch[:0], number(op), width)
+		e.args = appendBytes(e.args, e.scratch)
+	}
+	return len(ops)
+}
 
 // Mode is how the script must take a node.
-type Mode string
+type Mode struct {
+	Guarded  bool // It grants nothing.
+	Evicts   bool
+	Believed bool // A missing key is free, whatever the name's record says.
+	Counts   bool // The client has several nodes, so a permit's grant must have Terms.
+}
 
-// The modes.
-const (
-	ModeVoting   Mode = "voting"
-	ModePlain    Mode = "plain"    // It votes, and cannot evict.
-	ModeGuarded  Mode = "guarded"  // It grants nothing.
-	ModeBelieved Mode = "believed" // A missing key is free, whatever its hold record says.
-)
-
-// AppendNode ends a call, for a node with that record.
-func AppendNode(b []byte, record string, mode Mode) []byte {
-	return appendText(appendText(b, record), string(mode))
+// AppendNode ends a call, for a node whose record has that digest.
+func AppendNode(b []byte, digest string, mode Mode) []byte {
+	letters := []byte("gebc")
+	for i, set := range []bool{mode.Guarded, mode.Evicts, mode.Believed, mode.Counts} {
+		if !set {
+			letters[i] = '-'
+		}
+	}
+	return appendBytes(appendText(b, digest), letters)
 }
 
 // AppendInfo appends a call of INFO for one section.

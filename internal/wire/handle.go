@@ -7,6 +7,8 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -23,10 +25,10 @@ type Handle struct {
 	At        time.Duration // When it was detached.
 	Life      time.Duration // What its key had left then, at most.
 	HoldUntil time.Duration // The end of a minimum hold, or 0.
-	Since     time.Duration // As in its Memo.
 }
 
-// storedHandle has times in ms. Bytes, unlike strings, pass through JSON unchanged.
+// storedHandle has times in ms. Bytes, unlike strings, pass through JSON unchanged. Its
+// value is written as handleValue says, whatever the format on the nodes.
 type storedHandle struct {
 	Value     []byte `json:"v"`
 	Names     []byte `json:"n"`
@@ -36,9 +38,15 @@ type storedHandle struct {
 	Since     int64  `json:"s,omitempty"`
 }
 
+const handleValue = "rl1:%c:%s:%016d:%s" // Kind, owner, fence and label.
+
+var handleValuePattern = regexp.MustCompile(`^rl1:([xm]):([0-9a-f:]+):([0-9]{16}):`)
+
 func (h *Handle) String() string {
+	v := &h.Value
 	text, _ := json.Marshal(storedHandle{ // Bytes and integers cannot fail.
-		h.Value.append(nil), []byte(h.Names), Milliseconds(h.At), Milliseconds(h.Life), Milliseconds(h.HoldUntil), Milliseconds(h.Since),
+		fmt.Appendf(nil, handleValue, v.Kind, v.Owner, v.Fence, v.Label), []byte(h.Names),
+		Milliseconds(h.At), Milliseconds(h.Life), Milliseconds(h.HoldUntil), Milliseconds(v.Since),
 	})
 	return handlePrefix + base64.RawURLEncoding.EncodeToString(text)
 }
@@ -54,15 +62,20 @@ func ParseHandle(text string) *Handle {
 	if err != nil || json.Unmarshal(decoded, &stored) != nil {
 		return nil
 	}
-	value, err := ParseValue(string(stored.Value))
-	if err != nil || value.Kind != Mutex && value.Kind != Multi {
+	parts := handleValuePattern.FindStringSubmatch(string(stored.Value))
+	if parts == nil {
 		return nil
 	}
 	const ms = time.Millisecond
-	return &Handle{
-		value, string(stored.Names), time.Duration(stored.At) * ms, time.Duration(stored.Life) * ms, time.Duration(stored.HoldUntil) * ms,
-		time.Duration(stored.Since) * ms,
+	var n numbers
+	value := Value{
+		Kind: Kind(parts[1][0]), Owner: parseOwner(parts[2], &n), Fence: n.read(parts[3]), Since: time.Duration(stored.Since) * ms,
+		Label: string(stored.Value[len(parts[0]):]),
 	}
+	if n.bad {
+		return nil
+	}
+	return &Handle{value, string(stored.Names), time.Duration(stored.At) * ms, time.Duration(stored.Life) * ms, time.Duration(stored.HoldUntil) * ms}
 }
 
 // Digest identifies a sorted set of names, and is unlike any one name.

@@ -1,116 +1,147 @@
 // Package wire says how keys, values, operations, replies and messages are
-// written. It does no I/O. The scripts take their offsets and codes from Names,
+// written, as docs/protocol.md does. It does no I/O. The scripts take their offsets and codes from Names,
 // so the two sides cannot disagree.
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"strconv"
+	"strings"
 	"time"
+	"unsafe"
 )
 
 // Reserved begins the name of every key that is not a lock's own.
 const Reserved = "_redlock:"
 
-// StateKey is the hash of a node's fence marks and its record.
+// StateKey is the hash of a node's record, its fence marks and the names' records.
 func StateKey(prefix string) string { return prefix + stateName }
 
-const stateName = Reserved + "fences"
+// CrowdKey is the sorted set of all seats, waiters and watchers.
+func CrowdKey(prefix string) string { return prefix + crowdName }
+
+const stateName, crowdName = Reserved + "fences", Reserved + "crowds"
 
 // Channel is where a node sends messages to one client.
 func Channel(prefix, client string) string { return StateKey(prefix) + ":" + client }
 
-// sideInfix stands between the prefix and the name in a side key.
-const sideInfix = Reserved + "n:"
+// The field of a name's record is its lock key. All other fields of the state hash are
+// "record" or begin with meta, so a key that could be taken for one has escape before it.
+const meta, escape = "~", "~="
+
+// isPlain reports whether the key that is prefix and name is its own field.
+func isPlain(prefix, name string) bool {
+	rest, begins := strings.CutPrefix("record", prefix)
+	return !(begins && rest == name) && !strings.HasPrefix(cmp.Or(prefix, name), meta)
+}
+
+// KeyOf returns the lock key whose record a field of the state hash is, if it is one.
+func KeyOf(field string) (key string, isRecord bool) {
+	key, escaped := strings.CutPrefix(field, escape)
+	return key, escaped || isPlain("", field)
+}
 
 // The widths of fields. Every client must agree on them: they are the stored format.
 const (
-	tag           = "rl1:"
+	tag           = "rl2:"
 	arrivalDigits = 14
 	clientDigits  = 32
 	attemptDigits = 6
 	fenceDigits   = 16
-	slotDigits    = 5
-	lengthDigits  = 4 // Of an election's value.
+	permitDigits  = 5
+	saltDigits    = 15
+	versionDigits = 12
 	timeDigits    = 13
 	spanDigits    = 11 // A year, and a little more, in ms.
-	versionDigits = 12
 	bucketDigits  = 3
-	bucketCount   = 4096 // Bounds the fence marks on a node.
+
+	ticketLen = arrivalDigits + 1 + clientDigits
+	ownerLen  = ticketLen + 1 + attemptDigits
+	stampLen  = 3*timeDigits + spanDigits + 1
 )
 
-// Where the fields of a value lie, counted from 0. A colon follows each.
 const (
-	ticketLen  = arrivalDigits + 1 + clientDigits
-	ownerLen   = ticketLen + 1 + attemptDigits
-	ownerStart = len(tag) + len("x:")
-	ownerEnd   = ownerStart + ownerLen
-	fenceStart = ownerEnd + 1
-	restStart  = fenceStart + fenceDigits + 1
+	// Buckets bounds the fence marks on a node.
+	Buckets = 4096
+	// EntryLife is how long a queue entry lasts without a heartbeat.
+	EntryLife = 3 * time.Second
+	// Quiet is how long a node remembers that a permit has lapsed.
+	Quiet = 10 * time.Second
+	// Unfinished is the Identity in a refusal that only asks to try again: the node is still removing dead holders or waiters.
+	Unfinished = "unfinished"
+	// MaxPermits is the largest size of a semaphore.
+	MaxPermits = 10000
+	// budget is how much a script may do for crowds, in units of a few microseconds.
+	budget = 320
 )
 
-// bucketOf is the field that holds a name's fence mark.
-func bucketOf(name []byte) uint64 { return uint64(crc32.ChecksumIEEE(name) % bucketCount) }
+// Bucket is which of the fence marks a name has.
+type Bucket uint16
+
+// BucketOf returns the bucket of a name, without the prefix.
+func BucketOf(name string) Bucket {
+	// A copy of the name would be allocated, and the sum only reads it.
+	return Bucket(crc32.ChecksumIEEE(unsafe.Slice(unsafe.StringData(name), len(name))) % Buckets)
+}
 
 // Names returns the values that the scripts write as LAYOUT.NAME. Positions
 // count from 1, as Lua's do, and a field runs from NAME to NAME_END.
 func Names() map[string]string {
-	names := map[string]int{
-		"MARKER_LEN":    len(tag) + 1,
-		"TICKET_LEN":    ticketLen,
-		"FENCE_DIGITS":  fenceDigits,
-		"SLOT_DIGITS":   slotDigits,
-		"BUCKET_DIGITS": bucketDigits,
-		"BUCKET_COUNT":  bucketCount,
+	numbers := map[string]int{
+		"KIND": len(tag) + 1, "TICKET_LEN": ticketLen, "CLIENT": arrivalDigits + 2, "CLIENT_END": ticketLen,
+		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
+		"BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
+		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
 	}
-	field := func(name string, start, width int) { names[name], names[name+"_END"] = start+1, start+width }
-	// In a value.
-	names["KIND"] = len(tag) + 1
-	field("OWNER", ownerStart, ownerLen)
-	field("FENCE", fenceStart, fenceDigits)
-	field("SLOT", restStart, slotDigits)
-	field("PERMITS", restStart+slotDigits+1, slotDigits)
-	// In an owner.
-	field("CLIENT", arrivalDigits+1, clientDigits)
-	// In a member of a side key, which begins with a letter and a colon.
-	const member = len("q:")
-	field("MEMBER_OWNER", member, ownerLen)
-	field("MEMBER_EXPIRY", member+ownerLen+1, timeDigits)
-	names["MEMBER_REST"] = names["MEMBER_EXPIRY_END"] + 2
-	field("INDEX_EXPIRY", member, timeDigits)
-	field("INDEX_OWNER", member+timeDigits+1, ownerLen)
-	// In the details of a waiter.
-	field("WAITER_WALL", bucketDigits, timeDigits)
-	field("WAITER_NODE", bucketDigits+timeDigits, timeDigits)
-	// In a date, and in the hold record that it begins.
-	field("DATE_NODE", 0, timeDigits)
-	field("DATE_WALL", timeDigits, timeDigits)
-	field("DATE_LENGTH", 2*timeDigits, spanDigits)
-	names["RECORD_WHO"] = names["DATE_LENGTH_END"] + 1
-	names["RECORD_MEMO"] = names["RECORD_WHO"] + ownerLen
-	// In a memo.
-	field("MEMO_VERSION", 0, versionDigits)
+	at := 0
+	field := func(name string, width, gap int) {
+		numbers[name], numbers[name+"_END"], at = at, at+width-1, at+width+gap
+	}
+	at = len(tag+"x:") + 1 // In a value.
+	field("OWNER", ownerLen, 1)
+	field("FENCE", fenceDigits, 1)
+	field("SINCE", timeDigits, 1)
+	field("VERSION", versionDigits, -versionDigits) // A leader has that, and a permit the next three.
+	field("WEIGHT", permitDigits, 1)
+	field("SIZE", permitDigits, 1)
+	field("SALT", saltDigits, 1)
+	at = -stampLen // In a stamp, from the end of the text.
+	field("STAMP_NODE", timeDigits, 0)
+	field("STAMP_WALL", timeDigits, 0)
+	field("STAMP_LENGTH", spanDigits, 0)
+	field("STAMP_EXPIRY", timeDigits, 0)
+	at = timeDigits + len("q") + 1 // In a member of a crowd, after the name's id and the letter.
+	numbers["MEMBER"], numbers["INDEX_OWNER"] = at, at+timeDigits
+	field("ENTRY_OWNER", ownerLen, 0)
+	field("ENTRY_MODE", 1, 0)
+	for _, name := range []string{"EXPIRY", "TTL", "WALL", "NODE", "VALUE"} {
+		field("ENTRY_"+name, timeDigits, 0)
+	}
 	for verb, name := range verbNames {
-		names[name] = int(verb)
+		numbers[name] = int(verb)
 	}
-	halves := func(digits int) string { return fmt.Sprintf("%%0%dd%%08d", digits-8) } // See lua/datetext.lua.
-	texts := map[string]string{
-		"TIME_FORMAT": "'" + halves(timeDigits) + "'",
-		"DATE_FORMAT": "'" + halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + "'",
+
+	halves := func(digits int) string { return fmt.Sprintf("%%0%dd%%08d", digits-8) } // See lua/stamp.lua.
+	names := map[string]string{
+		"TAG": tag, "VALUE_PATTERN": "^" + tag + "%l:%x+:%x+:%x+:%d+:%d+:", "UNFINISHED": Unfinished,
+		"ESCAPE": escape, "NOTE": meta + ":", "TOP": meta + "top", "NODE": meta + "node", "LISTS": meta + "lists",
+		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
+		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",
 	}
-	for name, number := range names {
-		texts[name] = strconv.Itoa(number)
+	for name, text := range names {
+		names[name] = "'" + text + "'"
 	}
-	return texts
+	for name, number := range numbers {
+		names[name] = strconv.Itoa(number)
+	}
+	return names
 }
 
 // LastWall is the latest wall clock that a client may have, in the year 2200.
 // Dates and fences have room for a few decades more.
 const LastWall = 230 * 365 * 24 * time.Hour
-
-// SideKeys returns the beginning of every side key, which is also the field of a name's hold record.
-func SideKeys(prefix string) string { return prefix + sideInfix }
 
 func wallMillis(wall time.Duration) int64 { return min(max(wall, 0), LastWall).Milliseconds() }
 
@@ -153,4 +184,9 @@ func (n *numbers) millis(text string) time.Duration {
 	number, err := strconv.ParseInt(text, 10, 64)
 	n.bad = n.bad || err != nil
 	return time.Duration(min(max(number, 0), century.Milliseconds())) * time.Millisecond
+}
+
+// moment reads a wall clock in ms.
+func (n *numbers) moment(text string) time.Duration {
+	return time.Duration(min(n.read(text), uint64(LastWall.Milliseconds()))) * time.Millisecond
 }

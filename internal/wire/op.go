@@ -2,42 +2,47 @@ package wire
 
 // Operations.
 
-import "time"
+import (
+	"strconv"
+	"strings"
+	"time"
+)
 
 // Verb says what an operation does; lua/general.lua leads to their definitions.
 type Verb byte
 
-// The verbs.
+// The verbs. A type after one is that of its Details.
 const (
 	Try       Verb = 'y' // Acquire, or be refused.
-	Take      Verb = 't' // Acquire, or queue.
-	Queue     Verb = 'T' // Only queue.
-	Move      Verb = 'm' // Acquire exactly what Value and Subject say, or claim it.
+	Take      Verb = 't' // Acquire, or queue. Perhaps WakeOnly.
+	Queue     Verb = 'T' // Only queue. Perhaps WakeOnly.
+	Move      Verb = 'm' // Acquire past the queue, or wait ahead of it.
 	Confirm   Verb = 'c' // Extend what the owner holds.
 	Spread    Verb = 's' // The same, and take what is free.
 	Release   Verb = 'r'
 	GiveBack  Verb = 'g' // Release, and pass on only to an older ticket.
 	Hold      Verb = 'h' // Release when Life has passed.
-	Resume    Verb = 'u' // Swap the detached value in Subject for Value.
-	Restore   Verb = 'U' // Swap it back.
+	Resume    Verb = 'u' // Swap a detached value for Value. Detached.
+	Restore   Verb = 'U' // Swap it back. Detached.
 	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life.
-	Peek      Verb = 'q' // Say which of Names are worth asking for again; they need not be sorted.
-	Inspect   Verb = 'i'
-	Watch     Verb = 'l' // Inspect, echo Subject, and tell Value's owner of changes for Moment. With none, stop telling.
-	Revoke    Verb = 'v' // Revoke the owners in Subject, which spaces divide.
-	Probe     Verb = 'p'
-	Bootstrap Verb = 'b' // Subject is empty to look, and the node's identity to act.
-	CheckIn   Verb = 'k' // Subject is from List.Entry; see lua/checkin.lua for this and the next two.
-	Propose   Verb = 'o'
-	Vouch     Verb = 'O'
+	Peek      Verb = 'q' // Say which waiters should ask again; the Names need not be sorted. Waiters.
+	Inspect   Verb = 'i' // List holders and waiters. Perhaps Page.
+	Count     Verb = 'n' // List holders. Perhaps Page.
+	Watch     Verb = 'l' // Inspect, and tell Value's owner of changes for Life; with none, stop telling. Echo.
+	Revoke    Verb = 'v' // Owners.
+	Probe     Verb = 'p' // Perhaps Command.
+	Bootstrap Verb = 'b' // Look; or with Server, act.
+	CheckIn   Verb = 'k' // List. See lua/checkin.lua for this and the next two.
+	Propose   Verb = 'o' // Servers.
+	Vouch     Verb = 'O' // Servers.
 	Sweep     Verb = 'e'
 )
 
 var verbNames = map[Verb]string{
-	Try: "TRY", Take: "TAKE", Queue: "QUEUE",
-	Confirm: "CONFIRM", Spread: "SPREAD", Release: "RELEASE", GiveBack: "GIVE_BACK", Hold: "HOLD",
-	Resume: "RESUME", Restore: "RESTORE", Inspect: "INSPECT", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP",
-	Watch: "WATCH", Move: "MOVE", Peek: "PEEK", Spend: "SPEND", CheckIn: "CHECK_IN", Sweep: "SWEEP", Propose: "PROPOSE", Vouch: "VOUCH",
+	Try: "TRY", Take: "TAKE", Queue: "QUEUE", Move: "MOVE", Confirm: "CONFIRM", Spread: "SPREAD", Release: "RELEASE",
+	GiveBack: "GIVE_BACK", Hold: "HOLD", Resume: "RESUME", Restore: "RESTORE", Spend: "SPEND", Peek: "PEEK", Inspect: "INSPECT",
+	Count: "COUNT", Watch: "WATCH", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP", CheckIn: "CHECK_IN",
+	Propose: "PROPOSE", Vouch: "VOUCH", Sweep: "SWEEP",
 }
 
 // NoLock are the Names of an operation on the node as a whole.
@@ -45,28 +50,83 @@ var NoLock = []string{Reserved + "probe"}
 
 // Op is one entry of a batch.
 type Op struct {
-	Verb   Verb
-	Names  []string // Sorted and distinct.
-	Value  Value    // The attempt's, if the verb has one.
-	Life   time.Duration
-	HandOn uint64 // The fence that a release proposes for the next holder.
+	Verb    Verb
+	Names   []string // Sorted and distinct.
+	Value   Value    // The attempt's, if the verb has one.
+	Life    time.Duration
+	HandOn  uint64        // The fence that a release or a downgrade proposes for the next holder.
+	Entry   time.Duration // How long heartbeats may keep a queue entry alive.
+	Details Details
+}
 
-	// Subject is what the verb says. For a semaphore it is, in an acquire, the weight if
-	// that is above 1, and in a renewal or a Move the Slots beyond the first.
-	Subject string
-	Moment  time.Duration // When a Resume's lease was detached, or how long a queue entry lasts. 0 is the default.
-	Memo    Memo          // Stored beside Value by an acquire, a renewal or a Restore.
+// Details are the arguments that only one sort of operation has.
+type Details interface{ args() []string }
+
+type (
+	// WakeOnly is a waiter that a release must wake, and not hand the key.
+	WakeOnly struct{}
+	// Detached is a lease's value, and when it was detached. With no time, a restart since then is ignored.
+	Detached struct {
+		Value Value
+		At    time.Duration
+	}
+	// Waiters are the attempts of one client that are in line, one for each name.
+	Waiters []Owner
+	// Page is where a listing goes on.
+	Page string
+	// Echo is a number that the node publishes to the watcher.
+	Echo uint64
+	// Owners are those to revoke.
+	Owners []Owner
+	// Command is one that locking can do without.
+	Command string
+	// Server is the identity that a node gave.
+	Server string
+	// Servers are the run ids of all nodes, sorted.
+	Servers []string
+)
+
+func (WakeOnly) args() []string  { return []string{"wake"} }
+func (p Page) args() []string    { return []string{string(p)} }
+func (e Echo) args() []string    { return []string{strconv.FormatUint(uint64(e), 10)} }
+func (c Command) args() []string { return []string{string(c)} }
+func (s Server) args() []string  { return []string{string(s)} }
+func (s Servers) args() []string { return []string{strings.Join(s, ",")} }
+
+func (d Detached) args() []string {
+	return []string{d.Value.String(), strconv.FormatInt(Milliseconds(d.At), 10)}
+}
+
+func (w Waiters) args() []string {
+	var b []byte
+	for _, owner := range w {
+		b = appendHex(appendHex(b, owner.Arrival, arrivalDigits), uint64(owner.Attempt), attemptDigits)
+	}
+	return []string{string(b)}
+}
+
+func (o Owners) args() (args []string) {
+	for _, owner := range o {
+		args = append(args, owner.String())
+	}
+	return args
+}
+
+func (op *Op) details() []string {
+	if op.Details == nil {
+		return nil
+	}
+	return op.Details.args()
 }
 
 // Size is about how many bytes op adds to a batch, and not less, a prefix aside.
 func (op *Op) Size() int {
-	const perOp, perName, perMemo = 200, 40, 32
-	size := perOp + len(op.Value.Proposal) + len(op.Value.Label) + len(op.Subject)
-	if op.Memo != (Memo{}) {
-		size += perMemo
-	}
-	for _, name := range op.Names {
-		size += perName + 2*len(name)
+	const perOp, perText = 220, 16
+	size := perOp + len(op.Value.Proclaimed) + len(op.Value.Label)
+	for _, texts := range [][]string{op.Names, op.details()} {
+		for _, text := range texts {
+			size += perText + len(text)
+		}
 	}
 	return size
 }

@@ -32,48 +32,61 @@ const (
 	Lists   Word = "lists" // It answers CheckIn.
 )
 
-// Terms is what a grant adds for the shared kinds.
+// Terms is what a grant says of the others on a shared name.
 type Terms struct {
-	HasSlots  bool
-	Slot      int
-	MoreSlots string // The numbers of the rest.
-	// FirstWriter is the arrival of the first waiter that is no reader, or 0.
+	// For a permit: the digest of the holders before it, the weight that has lapsed so far,
+	// and for how long before and after the grant none lapses.
+	Digest, Lapses uint64
+	Quiet          time.Duration
+	// For a reader: an arrival that no waiting writer is older than, or 0 if there is none.
 	FirstWriter uint64
 }
 
+// Alone are the Terms of a grant that has none.
+var Alone = Terms{Quiet: Quiet}
+
 func parseTerms(text string, n *numbers) Terms {
-	switch arrival, _, isTicket := strings.Cut(text, ":"); {
-	case text == "":
-		return Terms{}
-	case isTicket:
+	if arrival, _, isTicket := strings.Cut(text, ":"); isTicket {
 		return Terms{FirstWriter: n.parse(arrival, 16, 64)}
-	case len(text)%slotDigits != 0:
-		n.bad = true
-		return Terms{}
 	}
-	return Terms{HasSlots: true, Slot: int(n.read(text[:slotDigits])), MoreSlots: text[slotDigits:]}
+	if parts := strings.Split(text, "/"); len(parts) == 3 {
+		return Terms{Digest: n.read(parts[0]), Lapses: n.read(parts[1]), Quiet: n.millis(parts[2])}
+	}
+	n.bad = n.bad || text != ""
+	return Alone
+}
+
+// Grant is what a node has stored for an attempt.
+type Grant struct {
+	Floor, Fence uint64 // The fence is proven on this node if it is above the floor.
+	Since        time.Duration
+	Terms
+}
+
+// parseGrant reads the floor, the fence, and perhaps the time and the terms.
+func parseGrant(fields []string, n *numbers) Grant {
+	grant := Grant{Floor: n.read(fields[0]), Fence: n.read(fields[1]), Terms: Alone}
+	if len(fields) > 3 {
+		grant.Since, grant.Terms = n.moment(fields[2]), parseTerms(fields[3], n)
+	}
+	return grant
 }
 
 // Reply is a node's reply to one operation. Its Word says which fields are set.
 type Reply struct {
 	Word Word
 
-	// Granted.
-	Floor, Fence uint64
-	Since        time.Duration // As in the stored Memo; 0 if that is the one sent.
-	Terms
+	Grant // Granted. Its Since is 0 if that is the one sent.
 
 	// Held. Nodes give the same Identity only if the same holders or waiter are
 	// in the way. The Ticket is empty if they are foreign. New has an Identity too.
 	Ticket, Identity string
+	Place            int      // Of the name in the way, among the operation's.
 	blocker          []string // See Blocker.
 
 	// Held, and the answers to Inspect. A Life of 0 is unknown.
-	Life    time.Duration
-	Waiters int
-	Queue   []Value // The first waiters, in order.
-	Holders []Holder
-	Lost    time.Duration // How much longer a holder may count on a key that is missing.
+	Life time.Duration
+	Listing
 
 	// Lists.
 	Clock  time.Duration // The node's, from 1970.
@@ -86,67 +99,56 @@ type Reply struct {
 	Error string
 }
 
-// Holder is a stored value, and how long the node will keep it.
+// Listing is a page of an answer to Inspect or Count, or several pages together.
+type Listing struct {
+	Holders []Holder      // In order of owner.
+	Waiters []Value       // The same.
+	Lost    time.Duration // How much longer a holder may count on a key that is missing.
+	// Lapses is as in Terms. Gone is the highest fence of the permits that have left.
+	Lapses, Gone uint64
+	Next         Page // Empty on the last page.
+}
+
+// Add appends the next page.
+func (l *Listing) Add(page Listing) {
+	*l = Listing{append(l.Holders, page.Holders...), append(l.Waiters, page.Waiters...), max(l.Lost, page.Lost), page.Lapses, page.Gone, page.Next}
+}
+
+// Holder is a stored value, and how long the node will keep it. That is below 0 for one that it has yet to remove.
 type Holder struct {
 	Value
-	Memo
-	Life   time.Duration
-	Weight int
-	// Recorded is false if the node has no hold record, and so no Memo: the holder is
-	// a client of format 1, or has not renewed for a guard.
-	Recorded bool
+	Life time.Duration
 }
 
-// GrantedAt is when h got the lock, from 1970. With no Memo it did not wait, so that is its
-// arrival. With no record it may have waited. Its fence then tells, if that follows the clock.
-func (h *Holder) GrantedAt(now time.Duration) time.Duration {
-	micros := func(number uint64) time.Duration {
-		return time.Duration(min(number, uint64(LastWall.Microseconds()))) * time.Microsecond
+// parseSeat reads a value and its stamp, at that time on the node's clock.
+func parseSeat(seat string, now time.Duration, n *numbers) Holder {
+	if len(seat) < stampLen {
+		n.bad = true
+		return Holder{}
 	}
-	since := h.Since
-	if !h.Recorded && micros(h.Fence) <= now {
-		since = micros(h.Fence)
-	}
-	return max(since, micros(h.Owner.Arrival))
-}
-
-func parseHolder(value, memo string, n *numbers) Holder {
-	v, err := ParseValue(value)
-	n.bad = n.bad || err != nil
-	h := Holder{Value: v, Weight: 1, Recorded: memo != "-"}
-	if h.Recorded {
-		h.Memo = parseMemo(memo, n)
-	}
-	return h
+	return Holder{parseValue(seat[:len(seat)-stampLen], n), n.moment(seat[len(seat)-timeDigits-1:len(seat)-1]) - now}
 }
 
 // Blocker returns a holder that a refusal names, and how many others there are. It
 // is read only here, since most refusals are never shown to anybody.
-func (r *Reply) Blocker() (h Holder, others int, named bool) {
+func (r *Reply) Blocker() (holder Value, others int, named bool) {
 	if len(r.blocker) == 0 {
-		return Holder{}, 0, false
+		return Value{}, 0, false
 	}
 	var n numbers
-	h, others = parseHolder(r.blocker[0], r.blocker[1], &n), int(n.read(r.blocker[2]))
-	return h, others, !n.bad
+	holder, others = parseValue(r.blocker[0], &n), int(n.read(r.blocker[1]))
+	return holder, others, !n.bad
 }
 
-// parseView reads an answer to Inspect; see lua/admin.lua.
-func (r *Reply) parseView(fields []string, n *numbers) {
-	const perHolder = 4
-	r.Life, r.Waiters, r.Lost = n.millis(fields[0]), int(n.read(fields[1])), n.millis(fields[2])
-	named, rest := n.read(fields[3]), fields[4:]
-	if named > uint64(len(rest)) || len(rest[named:])%perHolder != 0 {
-		n.bad = true
-		return
-	}
-	for _, value := range rest[:named] {
-		r.Queue = append(r.Queue, parseHolder(value, "", n).Value)
-	}
-	for holder := range slices.Chunk(rest[named:], perHolder) {
-		h := parseHolder(holder[1], holder[2], n)
-		h.Life, h.Weight = n.millis(holder[0]), int(n.read(holder[3]))
-		r.Holders = append(r.Holders, h)
+func (r *Reply) parseListing(fields []string, n *numbers) {
+	r.Life, r.Lost, r.Lapses, r.Gone, r.Next = n.millis(fields[0]), n.millis(fields[1]), n.read(fields[3]), n.read(fields[4]), Page(fields[5])
+	now, waiters := n.moment(fields[2]), n.read(fields[6])
+	for i, text := range fields[7:] {
+		if uint64(i) < waiters {
+			r.Waiters = append(r.Waiters, parseValue(text, n))
+		} else {
+			r.Holders = append(r.Holders, parseSeat(text, now, n))
+		}
 	}
 }
 
@@ -156,18 +158,15 @@ func ParseReply(fields []string) (*Reply, error) {
 	r, rest := &Reply{Word: Word(fields[0])}, fields[1:]
 	switch w := r.Word; {
 	case w == Granted && len(rest) >= 2:
-		r.Floor, r.Fence = n.read(rest[0]), n.read(rest[1])
-		if len(rest) > 3 {
-			r.Terms, r.Since = parseTerms(rest[2], &n), parseMemo(rest[3], &n).Since
-		}
+		r.Grant = parseGrant(rest, &n)
 	case w == Changed:
 		for _, place := range rest {
 			r.Places = append(r.Places, int(n.read(place)))
 		}
-	case w == Held && (len(rest) == 3 || len(rest) == 6):
-		r.Life, r.Ticket, r.Identity, r.blocker = n.millis(rest[0]), rest[1], rest[2], rest[3:]
-	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 4:
-		r.parseView(rest, &n)
+	case w == Held && (len(rest) == 4 || len(rest) == 6):
+		r.Life, r.Ticket, r.Identity, r.Place, r.blocker = n.millis(rest[0]), rest[1], rest[2], int(n.read(rest[3])), rest[4:]
+	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 7:
+		r.parseListing(rest, &n)
 	case w == Lists && len(rest) >= 2 && len(rest)%2 == 0:
 		r.Clock = time.Duration(n.read(rest[0])) * time.Millisecond
 		for pair := range slices.Chunk(rest[2:], 2) {
@@ -219,15 +218,14 @@ type Term struct {
 
 // Message is a hint for one attempt or watcher. Any may be lost.
 type Message struct {
-	News  News
-	Owner Owner
+	News   News
+	Owner  Owner
+	Bucket Bucket // Of the name. One Owner has no two names in a bucket, a MultiMutex's aside.
 
 	// For a grant.
-	RecordID     string // The databases of a server share its channels, so this says which made it.
-	Proposal     uint64 // That of the acquire which wrote the queue entry.
-	Floor, Fence uint64
-	Since        time.Duration
-	Terms
+	Record   string // The Digest of the node's record, as the databases of a server share its channels.
+	Proposal uint64 // That of the acquire which wrote the queue entry.
+	Grant
 
 	Term *Term  // For NewsTerm.
 	Look uint64 // For NewsEcho.
@@ -237,22 +235,21 @@ type Message struct {
 func ParseMessage(payload string) (Message, bool) {
 	news, rest, _ := strings.Cut(payload, " ")
 	owner, rest, _ := strings.Cut(rest, " ")
+	bucket, rest, _ := strings.Cut(rest, " ")
 	var n numbers
 	split := func(count int) []string {
 		fields := strings.SplitN(rest, " ", count)
 		n.bad = n.bad || len(fields) < count
 		return append(fields, make([]string, count-len(fields))...)
 	}
-	m := Message{News: News(news), Owner: parseOwner(owner, &n)}
+	m := Message{News: News(news), Owner: parseOwner(owner, &n), Bucket: Bucket(n.parse(strings.TrimPrefix(bucket, meta), 16, 16))}
 	switch m.News {
 	case NewsGrant:
 		fields := split(6)
-		m.RecordID, m.Proposal, m.Floor, m.Fence = fields[0], n.read(fields[1]), n.read(fields[2]), n.read(fields[3])
-		m.Since, m.Terms = parseMemo(fields[4], &n).Since, parseTerms(fields[5], &n)
+		m.Record, m.Proposal, m.Grant = "2 "+fields[0], n.read(fields[1]), parseGrant(fields[2:], &n)
 	case NewsTerm:
-		fields := split(4)
-		m.Term = &Term{parseHolder(fields[3], fields[2], &n), strings.Contains(fields[0], "f"), strings.Contains(fields[0], "u")}
-		m.Term.Life = n.millis(fields[1])
+		fields := split(3)
+		m.Term = &Term{parseSeat(fields[2], n.moment(fields[1]), &n), strings.Contains(fields[0], "f"), strings.Contains(fields[0], "u")}
 	case NewsEcho:
 		m.Look = n.read(rest)
 	}

@@ -20,11 +20,9 @@ type Vetting struct {
 	Run       string        // The server's run_id.
 	Promotion string        // Its master_replid2.
 	Uptime    time.Duration // A lower bound.
-	CanEvict  bool
-	Evicted   int64
-	Trace     string // Why a server without a record may have lost one, if it shows a reason.
-	Swaps     int64  // Calls of SWAPDB.
-	HadRecord bool   // Before the above was read.
+	Trace     string        // Why a server without a record may have lost one, if it shows a reason.
+	Swaps     int64         // Calls of SWAPDB.
+	HadRecord bool          // Before the above was read.
 
 	Silence         time.Duration // Since this client last heard from the address.
 	LastRun, LastID string        // The run and the record that it heard from.
@@ -46,7 +44,7 @@ func (v *Vetting) Args() []string {
 		silence = Milliseconds(v.Silence)
 	}
 	return []string{
-		text(v.Run), text(v.Promotion), number(uptime), flag[v.CanEvict], number(v.Evicted),
+		text(v.Run), text(v.Promotion), number(uptime),
 		text(v.Trace), number(v.Swaps), flag[v.HadRecord], number(silence), text(v.LastRun), text(v.LastID), v.NewID,
 		number(wallMillis(v.Wall)), number(Milliseconds(v.Guard)),
 	}
@@ -62,9 +60,9 @@ const (
 
 // Record is what lua/vet.lua finds.
 type Record struct {
-	Text  string
-	ID    string // Random, and kept for as long as the node's data.
-	Cause string // Why the node may last have forgotten a grant.
+	Digest string // It changes whenever the rest does, ages aside.
+	ID     string // Random, and kept for as long as the node's data.
+	Cause  string // Why the node may last have forgotten a grant.
 
 	// How long ago it forgot, its trial began, and it forgot before a Bootstrap.
 	Age, TrialAge, LiftedAge time.Duration
@@ -76,8 +74,7 @@ type Record struct {
 
 // ParseRecord reads the reply of lua/vet.lua.
 func ParseRecord(reply []string) (Record, error) {
-	const replyFields, recordFields = 7, 7
-	if len(reply) != replyFields || len(strings.Fields(reply[0])) != recordFields {
+	if len(reply) != 9 {
 		return Record{}, Nonsense(reply)
 	}
 	var n numbers
@@ -87,37 +84,14 @@ func ParseRecord(reply []string) (Record, error) {
 		}
 		return n.millis(text)
 	}
-	fields := strings.Fields(reply[0])
 	r := Record{
-		Text: reply[0], ID: fields[recordFields-1], Cause: fields[2],
-		Age: n.millis(reply[1]), TrialAge: age(reply[2]), LiftedAge: age(reply[3]),
-		LiftedAt: time.Duration(n.read(reply[4])) * time.Millisecond, Unused: reply[5] == "1",
-	}
-	if servers, agreed := strings.CutPrefix(reply[6], "1 "); agreed {
-		r.VouchedFor = strings.Fields(servers)
+		Digest: reply[0], ID: reply[1], Cause: reply[2], Age: n.millis(reply[3]), TrialAge: age(reply[4]), LiftedAge: age(reply[5]),
+		LiftedAt: n.moment(reply[6]), Unused: reply[7] == "1", VouchedFor: strings.FieldsFunc(reply[8], func(r rune) bool { return r == ',' }),
 	}
 	if n.bad {
 		return Record{}, Nonsense(reply)
 	}
 	return r, nil
-}
-
-// Note says that a node which can evict has granted without a hold record, within the guard.
-type Note struct {
-	Evicted     int64         // The node's count of evictions at that grant.
-	GrantAge    time.Duration // How long ago it was.
-	EvictionAge time.Duration // How long ago the last grant before an earlier eviction was.
-}
-
-// ParseNote reads a batch's note.
-func ParseNote(fields []string) (*Note, error) {
-	if len(fields) == 3 {
-		var n numbers
-		if note := (&Note{int64(n.read(fields[0])), n.millis(fields[1]), n.millis(fields[2])}); !n.bad {
-			return note, nil
-		}
-	}
-	return nil, Nonsense(fields)
 }
 
 // List is a client's nodes, its guard and its number of partitions.
@@ -140,8 +114,7 @@ type ListInUse struct {
 	Older bool          // It was there before ours.
 }
 
-// Entry is the subject of a CheckIn.
-func (l List) Entry() string {
+func (l List) args() []string {
 	settings := strconv.FormatInt(Milliseconds(l.Guard), 10) + "/" + strconv.Itoa(l.Partitions)
 	digest := func(parts []string) string {
 		sum := sha256.Sum256([]byte(settings + "\t" + strings.Join(slices.Sorted(slices.Values(parts)), "\t")))
@@ -154,15 +127,15 @@ func (l List) Entry() string {
 		text += "\t" + m.Server + " " + m.Addr
 	}
 	if slices.Contains(servers, "") {
-		return digest(addrs) + " - " + text
+		return []string{digest(addrs) + " - " + text}
 	}
-	return digest(addrs) + " " + digest(servers) + " " + text
+	return []string{digest(addrs) + " " + digest(servers) + " " + text}
 }
 
 func parseList(text string, n *numbers) List {
 	fields := strings.Split(text, "\t")
 	guard, partitions, _ := strings.Cut(fields[0], "/")
-	l := List{Guard: n.millis(guard), Partitions: int(n.read(cmp.Or(partitions, "1")))}
+	l := List{Guard: n.millis(guard), Partitions: int(n.read(partitions))}
 	for _, member := range fields[1:] {
 		server, addr, _ := strings.Cut(member, " ")
 		l.Members = append(l.Members, Member{addr, server})

@@ -1,9 +1,11 @@
 package wire
 
-// What an attempt writes at a lock key; lua/value.lua draws it.
+// What an attempt writes at a lock key; docs/protocol.md draws it.
 
 import (
 	"fmt"
+	"hash/maphash"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -23,8 +25,8 @@ const (
 // Shared reports whether several may hold a name at once.
 func (k Kind) Shared() bool { return k == Read || k == Semaphore }
 
-// Owner identifies one attempt, and is never used again. Its arrival and client
-// are its ticket, which the attempts of one lock call share.
+// Owner identifies one attempt among those on a name, and is never used for that name again.
+// Its arrival and client are its ticket, which the attempts of one lock call share.
 type Owner struct {
 	Arrival uint64
 	Client  string
@@ -60,7 +62,7 @@ func NewOwner(arrival uint64, client string, era uint32) Owner {
 	return Owner{arrival, client, era % 16 << eraShift}
 }
 
-// Call is the same for the attempts of one lock call, and differs for any other of its client.
+// Call is the same for the attempts of one lock call, and differs for its client's other calls on that name.
 func (o Owner) Call() uint64 { return o.Arrival<<4 | uint64(o.Attempt>>eraShift) }
 
 // ParseOwner reads an owner as String writes it, and nothing else.
@@ -85,96 +87,94 @@ func parseOwner(text string, n *numbers) Owner {
 // Value is what a lock key holds. The values of one attempt have the same Owner
 // and Label. The zero Value is written as nothing.
 type Value struct {
-	Kind     Kind
-	Owner    Owner
-	Fence    uint64
-	Slot     int    // A semaphore's.
-	Permits  int    // A semaphore's.
-	Proposal string // An election's.
-	Label    string
+	Kind  Kind
+	Owner Owner
+	Fence uint64
+	Since time.Duration // When it was granted, on its holder's wall clock, in whole ms.
+	// Version counts a leader's changes of its Proclaimed value. A node never goes back to a lower one.
+	Version      uint64
+	Weight, Size int32 // A permit's, and its semaphore's.
+	Proclaimed   string
+	Label        string
 }
+
+var saltSeed = maphash.MakeSeed()
 
 func (v *Value) append(b []byte) []byte {
 	if v.Kind == 0 {
 		return b
 	}
-	b = append(append(b, tag...), byte(v.Kind), ':')
-	b = append(v.Owner.append(b), ':')
-	b = append(appendDecimal(b, v.Fence, fenceDigits), ':')
+	number := func(n uint64, width int) { b = append(appendDecimal(b, n, width), ':') }
+	text := func(letter byte, text string) {
+		b = append(append(strconv.AppendInt(append(b, letter), int64(len(text)), 10), ':'), text...)
+	}
+	b = append(v.Owner.append(append(append(b, tag...), byte(v.Kind), ':')), ':')
+	number(v.Fence, fenceDigits)
+	number(uint64(wallMillis(v.Since)), timeDigits)
 	switch v.Kind {
 	case Semaphore:
-		b = append(appendDecimal(b, uint64(v.Slot), slotDigits), ':')
-		b = append(appendDecimal(b, uint64(v.Permits), slotDigits), ':')
+		number(uint64(v.Weight), permitDigits)
+		number(uint64(v.Size), permitDigits)
+		number(maphash.Comparable(saltSeed, v.Owner)%1e15, saltDigits)
 	case Election:
-		b = append(appendDecimal(b, uint64(len(v.Proposal)), lengthDigits), ':')
-		b = append(b, v.Proposal...)
+		number(v.Version, versionDigits)
+		text('v', v.Proclaimed)
 	}
-	return append(b, v.Label...)
+	text('l', v.Label)
+	return append(b, ';')
 }
 
 func (v *Value) String() string { return string(v.append(nil)) }
 
-// Memo is what format 1's value has no room for. The nodes keep it with the hold
-// record. An uncontended lock has the zero Memo, which is written as nothing.
-type Memo struct {
-	// Version counts a leader's changes of its value. A node never goes back to a lower one.
-	Version uint64
-	// Since is when a holder that had to wait was granted the lock, on its wall clock, in whole ms.
-	Since time.Duration
-}
-
-func (n Memo) append(b []byte) []byte {
-	if n == (Memo{}) {
-		return b
-	}
-	return appendDecimal(appendDecimal(b, n.Version, versionDigits), uint64(wallMillis(n.Since)), timeDigits)
-}
-
-func parseMemo(text string, n *numbers) Memo {
-	if len(text) != versionDigits+timeDigits {
-		n.bad = n.bad || text != ""
-		return Memo{}
-	}
-	since := min(n.read(text[versionDigits:]), uint64(LastWall.Milliseconds()))
-	return Memo{Version: n.read(text[:versionDigits]), Since: time.Duration(since) * time.Millisecond}
+// GrantedAt is when v got the lock, from 1970.
+func (v *Value) GrantedAt() time.Duration {
+	return max(v.Since, time.Duration(min(v.Owner.Arrival, uint64(LastWall.Microseconds())))*time.Microsecond)
 }
 
 // ParseValue reads a stored value.
 func ParseValue(text string) (Value, error) {
-	n := numbers{bad: len(text) < restStart || !strings.HasPrefix(text, tag)}
-	var v Value
-	if !n.bad {
-		v = parseValue(text, &n)
-	}
+	var n numbers
+	v := parseValue(text, &n)
 	if n.bad {
 		return Value{}, fmt.Errorf("a malformed value: %.40q", text)
 	}
 	return v, nil
 }
 
-func parseValue(text string, n *numbers) Value {
-	v := Value{
-		Kind:  Kind(text[len(tag)]),
-		Owner: parseOwner(text[ownerStart:ownerEnd], n),
-		Fence: n.read(text[fenceStart : restStart-1]),
-	}
-	rest := text[restStart:]
-	next := func() int {
-		var digits string
-		digits, rest, _ = strings.Cut(rest, ":")
-		return int(n.parse(digits, 10, 31))
-	}
-	switch v.Kind {
-	case Mutex, Multi, Read:
-	case Semaphore:
-		v.Slot, v.Permits = next(), next()
-	case Election:
-		length := next()
-		length = min(length, len(rest))
-		v.Proposal, rest = rest[:length], rest[length:]
-	default:
+// parseValue skips the texts that it does not know.
+func parseValue(text string, n *numbers) (v Value) {
+	const ownerStart = len(tag + "x:")
+	if len(text) <= ownerStart+ownerLen || !strings.HasPrefix(text, tag) || !strings.Contains("xmrse", text[len(tag):len(tag)+1]) {
 		n.bad = true
+		return v
 	}
-	v.Label = rest
+	v.Kind, v.Owner = Kind(text[len(tag)]), parseOwner(text[ownerStart:ownerStart+ownerLen], n)
+	rest := text[ownerStart+ownerLen+1:]
+	next := func() (digits string) {
+		digits, rest, _ = strings.Cut(rest, ":")
+		return digits
+	}
+	v.Fence, v.Since = n.read(next()), n.moment(next())
+	switch v.Kind {
+	case Semaphore:
+		v.Weight, v.Size = int32(n.parse(next(), 10, 31)), int32(n.parse(next(), 10, 31))
+		next()
+	case Election:
+		v.Version = n.read(next())
+	}
+	for len(rest) > len(";") && !n.bad {
+		letter := rest[0]
+		rest = rest[1:]
+		length := int(n.parse(next(), 10, 31))
+		length = min(length, len(rest))
+		switch letter {
+		case 'l':
+			v.Label = rest[:length]
+		case 'v':
+			v.Proclaimed = rest[:length]
+		}
+		rest = rest[length:]
+	}
+	n.bad = n.bad || rest != ";"
 	return v
 }

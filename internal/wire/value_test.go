@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock/internal/lab/sample"
 )
@@ -13,7 +14,7 @@ const fenceBits = 53
 
 // anyText is rich in what the format itself uses.
 func anyText(s sample.Source) string {
-	pieces := []string{":", "0", "0004:", " ", "\x00", "\xff", "\n", "é", "rl1:x:", strings.Repeat("x", 120)}
+	pieces := []string{":", "0", "l4:", ";", "+", " ", "\x00", "\xff", "\n", "é", "rl2:x:", strings.Repeat("x", 120)}
 	var text string
 	for range s.IntN(9) {
 		text += pieces[s.IntN(len(pieces))]
@@ -28,14 +29,15 @@ func anyValue(s sample.Source) Value {
 		Kind:  []Kind{Mutex, Multi, Read, Semaphore, Election}[s.IntN(5)],
 		Owner: Owner{Arrival: anyNumber(s), Client: fmt.Sprintf("%016x%016x", s.Uint64(), s.Uint64()), Attempt: s.Uint32N(1 << 24)},
 		Fence: anyNumber(s),
+		Since: time.Duration(s.Int64N(LastWall.Milliseconds())) * time.Millisecond,
 		Label: anyText(s),
 	}
 	switch v.Kind {
 	case Semaphore:
-		v.Permits = 1 + s.IntN(10000)
-		v.Slot = s.IntN(v.Permits)
+		v.Size = 1 + s.Int32N(MaxPermits)
+		v.Weight = 1 + s.Int32N(v.Size)
 	case Election:
-		v.Proposal = anyText(s)
+		v.Proclaimed, v.Version = anyText(s), s.Uint64N(1e12)
 	}
 	return v
 }
@@ -45,6 +47,26 @@ func TestValueReadsBackAsItWasWritten(t *testing.T) {
 		want := anyValue(s)
 		if got, err := ParseValue(want.String()); err != nil || got != want {
 			t.Fatalf("%q reads as %+v, %v; want %+v", &want, got, err, want)
+		}
+	})
+}
+
+func TestValueWithATextOfALaterVersionIsRead(t *testing.T) {
+	sample.Many(t, func(s sample.Source) {
+		want, text := anyValue(s), anyText(s)
+		later := fmt.Sprintf("%sz%d:%s;", strings.TrimSuffix(want.String(), ";"), len(text), text)
+		if got, err := ParseValue(later); err != nil || got != want {
+			t.Fatalf("%q reads as %+v, %v; want %+v", later, got, err, want)
+		}
+	})
+}
+
+func TestHandleReadsBackAsItWasWritten(t *testing.T) {
+	sample.Many(t, func(s sample.Source) {
+		v := anyValue(s)
+		want := Handle{Value: Value{Kind: Multi, Owner: v.Owner, Fence: v.Fence, Since: v.Since, Label: v.Label}, Names: anyText(s), At: v.Since}
+		if got := ParseHandle(want.String()); got == nil || *got != want {
+			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	})
 }
@@ -63,14 +85,15 @@ func TestTicketsSortByArrivalAndOutliveAttempts(t *testing.T) {
 
 func TestDamagedValueIsRefusedOrReadWithinItsBounds(t *testing.T) {
 	sample.Many(t, func(s sample.Source) {
+		const fenceStart = len("rl2:x:") + ownerLen + 1
 		whole := anyValue(s)
 		value := whole.String()
 		cut := s.IntN(len(value))
 		damaged := value[:cut] + anyText(s)
-		if got, err := ParseValue(damaged); err == nil && !strings.HasSuffix(damaged, got.Proposal+got.Label) {
+		if got, err := ParseValue(damaged); err == nil && !(strings.Contains(damaged, got.Proclaimed) && strings.Contains(damaged, got.Label)) {
 			t.Fatalf("%q reads as %+v", damaged, got)
 		}
-		for _, foreign := range []string{value[:min(cut, restStart-1)], "rl2" + value[3:], "rl1:?" + value[5:], value[:ownerEnd+1] + "-" + value[ownerEnd+2:]} {
+		for _, foreign := range []string{value[:cut], "rl1" + value[3:], "rl2:?" + value[5:], value[:fenceStart] + "-" + value[fenceStart+1:]} {
 			if got, err := ParseValue(foreign); err == nil {
 				t.Fatalf("%q reads as %+v", foreign, got)
 			}

@@ -145,6 +145,20 @@ func (r *Rig) Has(node int, key string) bool {
 	return r.Number(node, "EXISTS", key) == 1
 }
 
+// HasRecord reports whether the node has a record of the name, as it does for a holder, a waiter or a watcher.
+func (r *Rig) HasRecord(node int, name string) bool {
+	r.T.Helper()
+	records, err := redis.Strings(r.nodes.do(node, "HMGET", "_redlock:fences", name))
+	Must(r.T, err)
+	return records[0] != ""
+}
+
+// Crowds counts the node's seats, waiters and watchers, of all names. A seat counts twice.
+func (r *Rig) Crowds(node int) int64 {
+	r.T.Helper()
+	return r.Number(node, "ZLEXCOUNT", "_redlock:crowds", "-", "+")
+}
+
 // KeyLife asks node 0. It is negative for a key that is missing or has no expiry.
 func (r *Rig) KeyLife(key string) time.Duration {
 	r.T.Helper()

@@ -126,7 +126,7 @@ func (c countingConn) Read(p []byte) (int, error) {
 }
 
 func (c countingConn) Write(p []byte) (int, error) {
-	if bytes.Contains(p, []byte("rl1:")) && bytes.Contains(p, []byte("EVALSHA")) {
+	if bytes.Contains(p, []byte("rl2:")) && bytes.Contains(p, []byte("EVALSHA")) {
 		c.client.writes.Add(1)
 	}
 	return c.Conn.Write(p)

@@ -1,7 +1,0 @@
--- Writes a date (see dates.lua). "%d" is several times quicker than "%.0f", but has only 32 bits on
--- some servers, so each number is written in two halves.
-
-return function(node, wall, length)
-  local a, b, c = node % 1e8, wall % 1e8, length % 1e8
-  return string.format(LAYOUT.DATE_FORMAT, (node - a) / 1e8, a, (wall - b) / 1e8, b, (length - c) / 1e8, c)
-end

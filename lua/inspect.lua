@@ -1,0 +1,57 @@
+-- The verbs that read a name. A large crowd comes in pages: first its seats and then its
+-- waiters, both in order of owner. A reply says where the next page begins, if there is one.
+
+local state, values, crowd = require('state'), require('value'), require('crowd')
+
+local sub, digits = string.sub, values.digits
+
+local SEATS_IN_A_UNIT, LEAST_PAGE = 2, 16
+
+-- Returns the seats after that owner, and the last owner if more may follow.
+local function seatsAfter(name, owner)
+  if name.lone or name.missing or name.count == 0 then
+    return {not name.missing and name.lone and values.ownerOf(name.lone) > owner and name.lone or nil}
+  end
+  local limit = math.max(math.floor(state.budget * SEATS_IN_A_UNIT), LEAST_PAGE)
+  local page = crowd.between(name, 'o', LAYOUT.TAG .. name.kind .. ':' .. owner .. (owner ~= '' and '~' or ''), '~', digits(limit))
+  for i, member in ipairs(page) do
+    page[i] = sub(member, LAYOUT.MEMBER)
+  end
+  state.spend(#page / SEATS_IN_A_UNIT)
+  return page, #page == limit and values.ownerOf(page[limit])
+end
+
+local function list(name, from, withWaiters)
+  local record, seats, cut = name.record, {}, nil
+  local reply = {
+    name.foreign and 'foreign' or name.count > 0 and not name.missing and 'ours' or 'free', digits(redis.call('PTTL', name.key)),
+    digits(name.lost or 0), digits(name.now), digits(tonumber(record.lapses or '0')), record.gone or '0', '', '',
+  }
+  local fixed = #reply
+  if sub(from, 1, 1) == 'o' then
+    seats, cut = seatsAfter(name, sub(from, 2))
+    reply[fixed - 1], from = cut and 'o' .. cut or '', 'q'
+  end
+  if withWaiters and not cut and crowd.has(name, 'q') then
+    cut = select(2, require('queue').walk(name, nil, from ~= 'q' and sub(from, 2) or '', function(waiter)
+      reply[#reply + 1] = waiter.value
+    end))
+    reply[fixed - 1] = cut and 'q' .. cut or ''
+  end
+  reply[fixed] = digits(#reply - fixed)
+  for _, seat in ipairs(seats) do
+    reply[#reply + 1] = seat
+  end
+  return reply
+end
+
+local function inspect(op) return list(op.names[1], op.details[1] or 'o', op.verb ~= LAYOUT.COUNT) end
+
+-- Inspects for a watcher, whose entry then lasts for op.life. With no life it removes the entry.
+local function watch(op)
+  local reply = op.life > 0 and list(op.names[1], 'o', true) or nil
+  pcall(require('watch').enter, op, op.names[1]) -- A node that cannot store it still answers.
+  return reply
+end
+
+return {[LAYOUT.INSPECT] = inspect, [LAYOUT.COUNT] = inspect, [LAYOUT.WATCH] = watch}

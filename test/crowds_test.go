@@ -1,0 +1,178 @@
+package test
+
+// Very many holders of one name. Each test counts the commands that one real node
+// runs, as these do not depend on the machine's speed. The times are in bench/.
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock"
+	. "github.com/redlock/redlock/internal/lab/harness"
+)
+
+// commandsIn counts what the node runs during work.
+func commandsIn(s *Servers, work func()) int {
+	before := s.InfoNumber(0, commandsRun)
+	work()
+	return s.InfoNumber(0, commandsRun) - before
+}
+
+// longestScriptIn returns the most commands that one script runs during work.
+// MONITOR shows a script's commands in a row, each with "lua" as its client.
+func longestScriptIn(s *Servers, work func()) (most int) {
+	const end = "the work is over"
+	monitor, err := redis.Dial("tcp", s.Node(0).ServerAddr(), redis.DialReadTimeout(Patience))
+	Must(s.T, err)
+	defer monitor.Close()
+	_, err = monitor.Do("MONITOR")
+	Must(s.T, err)
+	work() // The server keeps the lines until they are read.
+	s.Do(0, "ECHO", end)
+	for row := 0; ; most = max(most, row) {
+		line, err := redis.String(monitor.Receive())
+		Must(s.T, err)
+		source, command, _ := strings.Cut(line, "] ")
+		switch {
+		case strings.HasSuffix(source, " lua"):
+			row++
+		case strings.Contains(command, end):
+			return most
+		default:
+			row = 0
+		}
+	}
+}
+
+// wantGrowth checks that a count grows at most so many times when the crowd grows ten times.
+func wantGrowth(t *testing.T, what string, size, times int, count func(s *Servers, size int) int) {
+	t.Helper()
+	few, many := count(Start(t, 1, RealNodes), size), count(Start(t, 1, RealNodes), 10*size)
+	if few == 0 || many > times*few {
+		t.Errorf("%s: %d for %d and %d for %d, want at most %d times as many", what, few, size, many, 10*size, times)
+	}
+}
+
+// takePermits takes that many permits of "job" one by one.
+func takePermits(t *testing.T, client *redlock.Client, size, count int, ttl time.Duration) {
+	t.Helper()
+	ctx, semaphore := Bounded(t), client.Semaphore("job", size, redlock.WithTTL(ttl))
+	Together(t, count, func(int) error {
+		_, err := semaphore.Lock(ctx)
+		return err
+	})
+}
+
+// dieWithPermits leaves that many permits of "job" to run out after ShortSpan.
+func dieWithPermits(s *Servers, size, count int) {
+	s.T.Helper()
+	client, links := s.ConnectBehind(redlock.Config{})
+	takePermits(s.T, client, size, count, ShortSpan)
+	links.Partition()
+}
+
+// queueReaders puts readers with different labels behind a writer. admit unlocks, and returns once all hold.
+func queueReaders(s *Servers, count int, ttl time.Duration) (admit func()) {
+	t := s.T
+	t.Helper()
+	clients := s.Peers(25)
+	writer := Lock(t, s.Connect(redlock.Config{}).Mutex("job"))
+	calls := make([]<-chan Result, count)
+	for i := range calls {
+		lock := clients[i%len(clients)].RWMutex("job", redlock.WithLabel(fmt.Sprint(i)), redlock.WithTTL(ttl))
+		calls[i] = Later(t.Context(), lock.RLock)
+	}
+	AwaitStatus(t, clients[0], "job", func(status redlock.Status) bool { return status.Waiters >= len(clients) })
+	time.Sleep(Promptly) // Inspect counts one client's readers once, so it cannot show that all are in line.
+	return func() {
+		Unlock(t, writer)
+		for _, call := range calls {
+			Granted(t, call)
+		}
+	}
+}
+
+func TestDeadClientsPermitsAreAllFreeAfterTheirTTL(t *testing.T) {
+	t.Parallel()
+	const permits = 1000
+	s := Start(t, 1, RealNodes)
+	takePermits(t, s.Connect(redlock.Config{}), permits+1, 1, LongSpan) // So the semaphore lives on.
+	heavy := s.Connect(redlock.Config{}).Semaphore("job", permits+1, redlock.WithWeight(750))
+	dieWithPermits(s, permits+1, permits)
+	WantDenied(t, heavy.TryLock, redlock.ErrHeld)
+	time.Sleep(ShortSpan + Promptly) // Asking meanwhile would help to clear the dead holders away.
+	Obtain(t, heavy.TryLock)
+}
+
+func TestWriterUnlocksToManyReadersInShortScripts(t *testing.T) {
+	t.Parallel()
+	wantGrowth(t, "commands in one script", 150, 3, func(s *Servers, readers int) int {
+		return longestScriptIn(s, queueReaders(s, readers, DefaultTTL))
+	})
+}
+
+func TestReadersWithLongTTLsCostInProportionToTheirNumber(t *testing.T) {
+	t.Parallel()
+	wantGrowth(t, "commands", 100, 20, func(s *Servers, readers int) int {
+		return commandsIn(s, queueReaders(s, readers, LongSpan))
+	})
+}
+
+func TestInspectShowsManyHoldersInShortScripts(t *testing.T) {
+	t.Parallel()
+	wantGrowth(t, "commands in one script", 200, 3, func(s *Servers, holders int) int {
+		client := s.Connect(redlock.Config{})
+		takePermits(t, client, holders, holders, LongSpan)
+		return longestScriptIn(s, func() {
+			status, err := client.Inspect(Bounded(t), "job")
+			if Must(t, err); len(status.Holders) != holders {
+				t.Errorf("Inspect shows %d of %d holders", len(status.Holders), holders)
+			}
+		})
+	})
+}
+
+func TestForceUnlockIsNearlyIdleWhileDeadHoldersRunOut(t *testing.T) {
+	t.Parallel()
+	// Each holder must be found and revoked once. The wait may cost the same for any number.
+	const perHolder, forWaiting = 20, 1000
+	SideBySide(t, map[string]int{"100": 100, "1000": 1000}, func(t *testing.T, holders int) {
+		s := Start(t, 1, RealNodes)
+		client := s.Connect(redlock.Config{})
+		dieWithPermits(s, holders, holders)
+		WantHeld(t, client.Mutex("job"))
+		got := commandsIn(s, func() { Must(t, client.ForceUnlock(Bounded(t), "job")) })
+		if most := perHolder*holders + forWaiting; got > most {
+			t.Errorf("%d commands for %d holders, want at most %d", got, holders, most)
+		}
+	})
+}
+
+func TestPermitsCostLittleAlsoWhenClientsDisagreeOnTheSize(t *testing.T) {
+	t.Parallel()
+	const clients, callers, rounds, hold, most = 20, 200, 3, 5 * time.Millisecond, 50
+	perGrant := func(sizes ...int) int {
+		s := Start(t, 1, RealNodes)
+		peers, ctx := s.Peers(clients), Bounded(t)
+		return commandsIn(s, func() {
+			Together(t, callers, func(i int) (err error) {
+				semaphore := peers[i%clients].Semaphore("job", sizes[i%len(sizes)])
+				for n := 0; n < rounds && err == nil; n++ {
+					err = semaphore.Do(ctx, func(context.Context, *redlock.Lease) error {
+						time.Sleep(hold)
+						return nil
+					})
+				}
+				return err
+			})
+		}) / (callers * rounds)
+	}
+	if same, mixed := perGrant(10), perGrant(10, 12); max(same, mixed) >= most || mixed > same*3/2 {
+		t.Errorf("%d commands a grant with one size and %d with two, want about the same and under %d", same, mixed, most)
+	}
+}
