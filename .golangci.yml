@@ -43,6 +43,12 @@ linters:
             - github.com/redlock/redlock/internal/claim
             - github.com/redlock/redlock/internal/node
             - github.com/redlock/redlock/internal/wire
+        call: # It knows nothing of the API.
+          list-mode: strict
+          files: ["**/internal/call/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/redlock/redlock/internal
         panel: # Nothing below the client reaches up to it.
           list-mode: strict
           files: ["**/internal/panel/*.go", "**/internal/watchdog/*.go", "**/internal/line/*.go", "!$test"]

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"math/big"
 	"net"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,10 +18,6 @@ import (
 	"github.com/redlock/redlock/internal/lab/sample"
 	"github.com/redlock/redlock/internal/wire"
 )
-
-func anyTime(s sample.Source) claim.Instant {
-	return claim.Instant{Mono: s.UpTo(MaxTTL), Wall: 55*MaxTTL + s.UpTo(MaxTTL)}
-}
 
 func TestValidityEndsBeforeKeyOnFastestAllowedClock(t *testing.T) {
 	sample.Many(t, func(s sample.Source) {
@@ -63,40 +58,6 @@ func TestUntilIsNeverLaterThanEitherClockSays(t *testing.T) {
 			t.Fatalf("%v ahead, after a jump of %v, converts to %v ahead", span, jump, got)
 		}
 	})
-}
-
-func TestRisingClockRisesWhateverWallClockDoes(t *testing.T) {
-	var clock risingClock
-	var highest uint64
-	sample.Many(t, func(s sample.Source) {
-		now := anyTime(s)
-		if s.IntN(10) == 0 {
-			seen := anyTime(s).Microseconds()
-			clock.observe(seen)
-			highest = max(highest, seen)
-		}
-		got := clock.next(now)
-		if want := max(highest+1, uint64(now.Wall/time.Microsecond)); got != want {
-			t.Fatalf("got %d, want %d", got, want)
-		}
-		highest = got
-	})
-}
-
-func TestRisingClockGivesNoNumberTwice(t *testing.T) {
-	var clock risingClock
-	var given sync.Map
-	var group sync.WaitGroup
-	for range 4 {
-		group.Go(func() {
-			for range 2000 {
-				if _, twice := given.LoadOrStore(clock.next(readClock()), true); twice {
-					t.Error("a number was given twice")
-				}
-			}
-		})
-	}
-	group.Wait()
 }
 
 // A suspend leaves the monotonic clock and all timers behind.

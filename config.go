@@ -12,8 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/node"
-	"github.com/redlock/redlock/internal/wire"
 )
 
 // Input past these limits is refused with [ErrInvalid] before any I/O.
@@ -21,7 +21,7 @@ const (
 	MaxNodes      = 15
 	MaxNameLen    = 1024 // In bytes; also for a prefix, a label and an election's value.
 	MaxNames      = 1000 // In one MultiMutex.
-	MaxPermits    = wire.MaxPermits
+	MaxPermits    = 10000
 	MaxPartitions = 1024
 	MinTTL        = 10 * time.Millisecond
 	MaxTTL        = 365 * 24 * time.Hour
@@ -107,18 +107,18 @@ func (c Config) complete() (Config, []node.Address, error) {
 	switch {
 	case err != nil:
 	case c.NodeTimeout < time.Millisecond || c.NodeTimeout > MaxTTL:
-		err = invalid("NodeTimeout is %v, and must be from 1ms to a year", c.NodeTimeout)
+		err = call.Invalid("NodeTimeout is %v, and must be from 1ms to a year", c.NodeTimeout)
 	case c.Partitions < 1 || c.Partitions > MaxPartitions:
-		err = invalid("Partitions is %d, and must be from 1 to %d", c.Partitions, MaxPartitions)
+		err = call.Invalid("Partitions is %d, and must be from 1 to %d", c.Partitions, MaxPartitions)
 	case !(c.DriftFactor > 0 && c.DriftFactor < maxDrift):
-		err = invalid("DriftFactor is %v, and must be above 0 and below %v", c.DriftFactor, maxDrift)
+		err = call.Invalid("DriftFactor is %v, and must be above 0 and below %v", c.DriftFactor, maxDrift)
 	}
 	return c, addresses, err
 }
 
 func parseNodes(nodes []string) ([]node.Address, error) {
 	if len(nodes) == 0 || len(nodes) > MaxNodes {
-		return nil, invalid("there are %d nodes, and there must be 1 to %d", len(nodes), MaxNodes)
+		return nil, call.Invalid("there are %d nodes, and there must be 1 to %d", len(nodes), MaxNodes)
 	}
 	var addresses []node.Address
 	for i, text := range nodes {
@@ -128,7 +128,7 @@ func parseNodes(nodes []string) ([]node.Address, error) {
 			err = fmt.Errorf("a duplicate of node %d: one server has one vote, so list it once", same+1)
 		}
 		if err != nil {
-			return nil, invalid("node %d (Nodes[%d]): %v", i+1, i, err)
+			return nil, call.Invalid("node %d (Nodes[%d]): %v", i+1, i, err)
 		}
 		addresses = append(addresses, address)
 	}
@@ -137,14 +137,14 @@ func parseNodes(nodes []string) ([]node.Address, error) {
 
 func checkSpan(what string, d time.Duration) error {
 	if d < MinTTL || d > MaxTTL {
-		return invalid("%s is %v, and must be from %v to a year", what, d, MinTTL)
+		return call.Invalid("%s is %v, and must be from %v to a year", what, d, MinTTL)
 	}
 	return nil
 }
 
 func checkText(what, text string) error {
 	if len(text) > MaxNameLen {
-		return invalid("%s has %d bytes, and may have %d at most", what, len(text), MaxNameLen)
+		return call.Invalid("%s has %d bytes, and may have %d at most", what, len(text), MaxNameLen)
 	}
 	return nil
 }

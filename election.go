@@ -36,7 +36,7 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 
 func (e *Election) candidate(value string) *lock {
 	l := e.lock
-	l.proclaimed, l.err = value, cmp.Or(l.err, checkText("the value", value))
+	l.Proclaimed, l.Err = value, cmp.Or(l.Err, checkText("the value", value))
 	return &l
 }
 
@@ -56,14 +56,14 @@ func (e *Election) Do(ctx context.Context, value string, fn func(context.Context
 // shown until its key expires, so a process must use its own lease to know that it leads.
 func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	leader, err := e.leader(ctx)
-	return leader, failed("leader", e.lock.name, err)
+	return leader, failed("leader", e.lock.Name, err)
 }
 
 func (e *Election) leader(ctx context.Context) (Leader, error) {
-	if err := e.lock.usable(ctx); err != nil {
+	if err := e.lock.Usable(ctx); err != nil {
 		return Leader{}, err
 	}
-	r, survey, err := e.lock.survey(ctx, e.lock.inspection())
+	r, survey, err := e.lock.picture(ctx, e.lock.inspection())
 	if err != nil {
 		return Leader{}, err
 	}
@@ -103,7 +103,7 @@ func (e *Election) Observe(ctx context.Context) iter.Seq[Leader] {
 			if leader == (Leader{}) && last != leader {
 				leader = v.successor(ctx, s.at+briefVacancy)
 			}
-			if e.lock.usable(ctx) != nil || (first || leader != last) && !yield(leader) {
+			if e.lock.Usable(ctx) != nil || (first || leader != last) && !yield(leader) {
 				return
 			}
 			last = leader
@@ -120,7 +120,7 @@ func (s *scene) leader() Leader {
 
 // successor takes the scenes up to that monotonic time, and returns the first leader among them.
 func (v *viewer) successor(ctx context.Context, until time.Duration) (leader Leader) {
-	timeout := time.After(until - v.feed.lock.client.now().Mono)
+	timeout := time.After(until - v.feed.lock.Engine.Now().Mono)
 	for leader == (Leader{}) {
 		s := v.await(ctx, timeout, func(s *scene) bool { return s.at <= until })
 		if s == nil {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/voter"
@@ -99,21 +100,21 @@ func (p *partition) ready(ctx context.Context) error {
 	c := p.client
 	var obstacle error
 	for {
-		r := p.newRead(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, p.All()).post()
-		err := r.await(ctx, func(votes tally) bool { return r.enough(saysYes) || votes.lost() || votes.complete() })
+		r := p.NewRead(wire.Op{Verb: wire.Probe, Names: wire.NoLock}, p.All()).Post()
+		err := r.Await(ctx, func(votes claim.Tally) bool { return r.Enough(call.SaysYes) || votes.Lost() || votes.Complete() })
 		switch {
-		case c.closed():
+		case c.engine.Closed():
 			return ErrClosed
-		case r.enough(saysYes):
+		case r.Enough(call.SaysYes):
 			return nil
 		case err == nil:
-			r.awaitStragglers(ctx, c.now())
-			if obstacle = r.notEnough("can vote", nil); r.incurable() {
+			r.AwaitStragglers(ctx, c.engine.Now())
+			if obstacle = r.NotEnough("can vote", nil); r.Incurable() {
 				return obstacle
 			}
-			err = c.pause(ctx, readyInterval)
+			err = c.engine.Pause(ctx, readyInterval)
 		case obstacle == nil:
-			obstacle = r.notEnough("can vote", nil)
+			obstacle = r.NotEnough("can vote", nil)
 		}
 		if err != nil {
 			return fmt.Errorf("%w: %w", err, obstacle)
@@ -144,10 +145,10 @@ func (c *Client) Health(ctx context.Context) (Health, error) {
 }
 
 func (c *Client) groups(ctx context.Context, nodes []NodeHealth) []Group {
-	if !c.enter() {
+	if !c.engine.Enter() {
 		return nil
 	}
-	defer c.busy.Done()
+	defer c.engine.Busy.Done()
 	groups := make([]Group, len(c.dialers))
 	c.partitions[0].Each(func(v *voter.Voter) {
 		dialer, group := c.dialers[v.Index], &groups[v.Index]
@@ -170,7 +171,7 @@ func (c *Client) groups(ctx context.Context, nodes []NodeHealth) []Group {
 
 func (p *partition) health(ctx context.Context) (Health, error) {
 	c := p.client
-	health := Health{Nodes: make([]NodeHealth, len(p.Voters)), Quorum: c.quorum()}
+	health := Health{Nodes: make([]NodeHealth, len(p.Voters)), Quorum: claim.Majority(len(p.Voters))}
 	p.Each(func(v *voter.Voter) { health.Nodes[v.Index] = p.nodeHealth(ctx, v) })
 	view := p.View()
 	for _, other := range view.Others {
@@ -186,13 +187,13 @@ func (p *partition) health(ctx context.Context) (Health, error) {
 		}
 	}
 	allNeeded := proven.Count() < health.Quorum && answering == p.All()
-	var causes []*NodeError
+	var causes []*call.Cause
 	for i := range health.Nodes {
 		n := &health.Nodes[i]
 		if n.Votes = n.Err == nil || allNeeded; n.Votes {
 			n.Err = nil
 		} else {
-			causes = append(causes, &NodeError{Addr: n.Addr, Err: n.Err})
+			causes = append(causes, &call.Cause{Addr: n.Addr, Err: n.Err})
 		}
 	}
 	health.Voting = len(health.Nodes) - len(causes)
@@ -201,12 +202,12 @@ func (p *partition) health(ctx context.Context) (Health, error) {
 	}
 	var err error
 	switch objection := view.Objection(answering, proven); {
-	case c.closed():
+	case c.engine.Closed():
 		err = ErrClosed
 	case health.Spare < 0 && view.Refusal() == nil:
-		err = quorumError(tally{nodes: len(health.Nodes), yes: health.Voting}, "can vote", causes)
+		err = quorumError(claim.Tally{Nodes: len(health.Nodes), Yes: health.Voting}, "can vote", causes)
 	case objection != nil:
-		health.Spare, err = min(health.Spare, -1), objectionError(objection)
+		health.Spare, err = min(health.Spare, -1), call.ObjectionError(objection)
 	default:
 		health.Spare = min(health.Spare, view.Rule.Spare(answering, proven))
 	}
@@ -315,24 +316,24 @@ func (p *partition) bootstrap(ctx context.Context, identities []string) error {
 		}
 		answers[v.Index] = p.askAlone(ctx, v, op)
 	})
-	var silent, used []*NodeError
+	var silent, used []*call.Cause
 	for i, a := range answers {
-		switch cause := (&NodeError{Addr: p.Voters[i].Addr, Err: a.Err}); {
+		switch each := (&call.Cause{Addr: p.Voters[i].Addr, Err: a.Err}); {
 		case a.Err != nil:
-			silent = append(silent, cause)
+			silent = append(silent, each)
 		case a.Reply == nil:
 		case a.Says(wire.New):
 			identities[i] = a.Reply.Identity
 		case a.Says(wire.Changed):
-			cause.Err = errors.New("restarted during the call: try again")
-			silent = append(silent, cause)
+			each.Err = errors.New("restarted during the call: try again")
+			silent = append(silent, each)
 		default:
-			cause.Err = errors.New("shows a past grant")
-			used = append(used, cause)
+			each.Err = errors.New("shows a past grant")
+			used = append(used, each)
 		}
 	}
 	switch {
-	case p.Closing():
+	case p.Engine.Closed():
 		return ErrClosed
 	case len(used) > 0:
 		return fmt.Errorf("%w: the nodes are not new, so wait until any restart guard ends (%w)", ErrInvalid, nodeErrors(used))

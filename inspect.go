@@ -6,12 +6,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -83,75 +82,54 @@ func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 
 func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 	l := &c.Mutex(name).lock
-	if err := l.usable(ctx); err != nil {
+	if err := l.Usable(ctx); err != nil {
 		return Status{Name: name}, err
 	}
 	_, status, err := l.inspect(ctx, l.inspection())
 	return status, err
 }
 
-func (l *lock) inspection() wire.Op { return wire.Op{Verb: wire.Inspect, Names: l.names} }
+func (l *lock) inspection() wire.Op { return wire.Op{Verb: wire.Inspect, Names: l.Names} }
 
 // inspect gives every node a moment to answer op, an Inspect or a Watch.
-func (l *lock) inspect(ctx context.Context, op wire.Op) (survey, Status, error) {
-	r, _, err := l.survey(ctx, op)
-	r.awaitStragglers(ctx, l.client.now())
-	s := l.part.readSurvey(r)
-	status := s.status(l.name)
+func (l *lock) inspect(ctx context.Context, op wire.Op) (picture, Status, error) {
+	r, _, err := l.picture(ctx, op)
+	r.AwaitStragglers(ctx, l.Engine.Now())
+	s := l.partition.readPicture(r)
+	status := s.status(l.Name)
 	switch {
 	case ctx.Err() != nil && err != nil:
-	case !r.tally().won():
-		err = r.noQuorum("answered")
+	case !r.Tally().Won():
+		err = r.NoQuorum("answered")
 	case !s.sure() && !status.Held:
 		err = unsure(r)
 	}
 	return s, status, err
 }
 
-// lostKey is the error of a node that lacks a key which a holder may still count on.
-func lostKey(a voter.Answer) error {
-	if a.Reply != nil && a.Reply.Lost > 0 {
-		return errLostKey
-	}
-	return nil
-}
-
-// knowsHolders reports whether a node's view has every holder that counts on it.
-func knowsHolders(a voter.Answer) bool { return a.Err == nil && lostKey(a) == nil }
-
 // unsure is the error of a survey that cannot rule a holder out.
-func unsure(r *round) error { return r.notEnough("can tell who holds it", lostKey) }
+func unsure(r *call.Round) error { return r.NotEnough("can tell who holds it", call.LostKey) }
 
-// survey is every node's view of one lock.
-type survey struct {
-	views  []NodeStatus
-	stored [][]wire.Holder // By node, as its view's Holders.
-	queue  []wire.Value    // The longest.
-	rule   *claim.Rule
-	// The nodes whose view has every holder that counts on them: with those on trial, and without.
-	knowing, proven claim.NodeSet
-}
-
-// survey inspects a lock until the missing views cannot change who holds it.
-func (l *lock) survey(ctx context.Context, op wire.Op) (*round, survey, error) {
-	r := l.part.newRead(op, l.part.All()).post()
-	var s survey
-	err := r.await(ctx, func(votes tally) bool {
-		if !votes.decided() {
+// picture inspects a lock until the missing views cannot change who holds it.
+func (l *lock) picture(ctx context.Context, op wire.Op) (*call.Round, picture, error) {
+	r := l.Part.NewRead(op, l.Part.All()).Post()
+	var s picture
+	err := r.Await(ctx, func(votes claim.Tally) bool {
+		if !votes.Decided() {
 			return false
 		}
-		s = l.part.readSurvey(r)
-		return votes.complete() || votes.lost() || s.certain() && s.sure()
+		s = l.partition.readPicture(r)
+		return votes.Complete() || votes.Lost() || s.certain() && s.sure()
 	})
-	if err == nil && !r.tally().won() {
-		err = r.noQuorum("answered")
+	if err == nil && !r.Tally().Won() {
+		err = r.NoQuorum("answered")
 	}
 	return r, s, err
 }
 
-func (p *partition) readSurvey(r *round) survey {
-	_, answers := r.snapshot()
-	s := survey{views: make([]NodeStatus, len(answers)), stored: make([][]wire.Holder, len(answers)), rule: &r.panel.View().Rule}
+func (p *partition) readPicture(r *call.Round) picture {
+	_, answers := r.Snapshot()
+	s := picture{views: make([]NodeStatus, len(answers)), stored: make([][]wire.Holder, len(answers)), rule: &p.View().Rule}
 	bucket := wire.BucketOf(r.Names[0])
 	for i, a := range answers {
 		view := &s.views[i]
@@ -171,19 +149,16 @@ func (p *partition) readSurvey(r *round) survey {
 				s.queue = queue
 			}
 		}
-		view.Addr, view.Guarded = r.panel.Voters[i].Addr, a.Guarded() || lostKey(a) != nil
-		if counting(knowsHolders, claim.OnTrial)(a) {
+		view.Addr, view.Guarded = p.Voters[i].Addr, a.Guarded() || call.LostKey(a) != nil
+		if call.Counting(call.KnowsHolders, claim.OnTrial)(a) {
 			s.knowing |= claim.Only(i)
 		}
-		if counting(knowsHolders, claim.Full)(a) {
+		if call.Counting(call.KnowsHolders, claim.Full)(a) {
 			s.proven |= claim.Only(i)
 		}
 	}
 	return s
 }
-
-// sure reports whether every holder shows in some view.
-func (s survey) sure() bool { return s.rule.Enough(s.knowing, s.proven) }
 
 // distinctWaiters counts one client's readers as one waiter, and so its permits.
 func distinctWaiters(all []wire.Value) (distinct []wire.Value) {
@@ -203,119 +178,12 @@ func holderOf(h wire.Holder, bucket wire.Bucket) Holder {
 		bucket = 0
 	}
 	return Holder{
-		ID: fmt.Sprintf("%s:%03x", h.Owner, bucket), Kind: kinds[h.Kind], Label: h.Label, Value: h.Proclaimed, Fence: h.Fence,
+		ID: fmt.Sprintf("%s:%03x", h.Owner, bucket), Kind: Kind(h.Kind.String()), Label: h.Label, Value: h.Proclaimed, Fence: h.Fence,
 		TimeLeft: h.Life, Nodes: 1, Since: unixEpoch.Add(h.GrantedAt()), Weight: int(h.Weight), Permits: int(h.Size),
 	}
 }
 
-// count returns how many views satisfy is.
-func (s survey) count(is func(NodeStatus) bool) (count int) {
-	for _, view := range s.views {
-		if is(view) {
-			count++
-		}
-	}
-	return count
-}
-
-// answered returns the nodes that gave a view.
-func (s survey) answered() (nodes claim.NodeSet) {
-	for i, view := range s.views {
-		if view.Err == nil {
-			nodes |= claim.Only(i)
-		}
-	}
-	return nodes
-}
-
-// sole returns the exclusive holder that a majority shows, or else the zero Holder.
-func (s survey) sole() wire.Holder {
-	for _, h := range s.sightings() {
-		if !h.stored.Kind.Shared() && s.proves(h.Holder) {
-			return *h.stored
-		}
-	}
-	return wire.Holder{}
-}
-
-// certain reports whether every possible holder is a sure one.
-func (s survey) certain() bool {
-	return !slices.ContainsFunc(s.holders(), func(h Holder) bool { return !s.proves(h) })
-}
-
-// showing returns the nodes that show h.
-func (s survey) showing(h Holder) (nodes claim.NodeSet) {
-	for i, view := range s.views {
-		if _, seen := slices.BinarySearchFunc(view.Holders, h, func(a, b Holder) int { return cmp.Compare(a.ID, b.ID) }); seen {
-			nodes |= claim.Only(i)
-		}
-	}
-	return nodes
-}
-
-// proves reports whether a majority show h, of the nodes that know. A guarded one may
-// have been restored with a holder that is long gone.
-func (s survey) proves(h Holder) bool {
-	return (s.showing(h) & s.knowing).Count() >= claim.Majority(len(s.views))
-}
-
-// holders returns those that the nodes without them cannot rule out.
-func (s survey) holders() (holders []Holder) {
-	for _, h := range s.sightings() {
-		holders = append(holders, h.Holder)
-	}
-	return holders
-}
-
-// sightings is holders with what the nodes store.
-func (s survey) sightings() []sighting {
-	sightings := map[string][]sighting{}
-	for i, view := range s.views {
-		for j, holder := range view.Holders {
-			sightings[holder.ID] = append(sightings[holder.ID], sighting{holder, &s.stored[i][j]})
-		}
-	}
-	var holders []sighting
-	for _, id := range slices.Sorted(maps.Keys(sightings)) {
-		seen := sightings[id]
-		if showing := s.showing(seen[0].Holder); !s.rule.RulesOut(s.knowing&^showing, s.proven&^showing) {
-			holders = append(holders, mergeSightings(seen, claim.Majority(len(s.views))))
-		}
-	}
-	return holders
-}
-
-// sighting is a holder on one node.
-type sighting struct {
-	Holder
-	stored *wire.Holder
-}
-
-// mergeSightings takes a leader's latest value, and otherwise what most nodes show: one
-// outside the winning majority may have another fence and time until the next renewal.
-func mergeSightings(seen []sighting, quorum int) sighting {
-	fences, times := map[uint64]int{}, map[time.Time]int{}
-	var lives []time.Duration
-	for _, holder := range seen {
-		fences[holder.Fence]++
-		times[holder.Since]++
-		lives = append(lives, holder.TimeLeft)
-	}
-	merged := slices.MaxFunc(seen, func(a, b sighting) int {
-		return cmp.Or(cmp.Compare(a.stored.Version, b.stored.Version), cmp.Compare(fences[a.Fence], fences[b.Fence]),
-			cmp.Compare(a.Fence, b.Fence), cmp.Compare(times[a.Since], times[b.Since]), a.Since.Compare(b.Since))
-	})
-	merged.TimeLeft, merged.Nodes = majorityLife(lives, quorum), len(seen)
-	return merged
-}
-
-// majorityLife is how long a quorum of the lives, or all if there are fewer, will last.
-func majorityLife(lives []time.Duration, quorum int) time.Duration {
-	slices.Sort(lives)
-	return lives[max(len(lives)-quorum, 0)]
-}
-
-func (s survey) status(name string) Status {
+func (s picture) status(name string) Status {
 	quorum := claim.Majority(len(s.views))
 	status := Status{Name: name, Holders: s.holders(), Nodes: s.views}
 	var lives []time.Duration
@@ -343,12 +211,12 @@ func (s survey) status(name string) Status {
 }
 
 // lookAgainIn is how long a watcher that hears from those nodes can rely on their messages.
-func (s survey) lookAgainIn(present *scene, audible claim.NodeSet) time.Duration {
+func (s picture) lookAgainIn(present *scene, audible claim.NodeSet) time.Duration {
 	const least = 100 * time.Millisecond // A short TTL that is renewed must not cause a stream of looks.
 	pause := lostMessage
 	switch {
 	case present.err != nil || audible.Count() < claim.Majority(len(s.views)):
-		pause = pollInterval
+		pause = call.PollInterval
 	case present.status.Foreign:
 		pause = silentHolderPause
 	}

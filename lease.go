@@ -1,84 +1,52 @@
 package redlock
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/panel"
-	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
 // Lease is one acquisition of a lock. It is safe for concurrent use. Once it
 // has ended, by Unlock, Detach or loss, it never comes back.
-type Lease struct {
-	attempt *attempt
-	values  context.Context // That of the call that acquired it.
+type Lease call.Lease
 
-	// Guarded by attempt.mu.
-	cause    error // Why it ended; context.Canceled if the holder ended it.
-	limit    *limit
-	turn     *turn     // Nil unless it is a re-entry.
-	contexts *contexts // Nil until one is asked for.
-	given    bool      // It was unlocked or detached.
-
-	ownOnce sync.Once
-	own     context.Context // What Context returns.
-
-	unlockOnce sync.Once
-	unlockErr  error
-}
+func (l *Lease) inner() *call.Lease { return (*call.Lease)(l) }
 
 // Fence returns a number below 2^53 that is above the fence of every earlier
 // lease that conflicts with this one. Storage that remembers the highest fence
 // it has seen can refuse the writes of a holder that was paused past its lease.
-func (l *Lease) Fence() uint64 { return l.attempt.win.Fence }
+func (l *Lease) Fence() uint64 { return l.inner().Fence() }
 
 // Err returns nil while the lease is valid. Afterwards it returns an error
 // matching [ErrLost], or [context.Canceled] if Unlock or Detach came first. It
 // reads the clock itself, so unlike the context it is correct immediately after the
 // process was paused.
-func (l *Lease) Err() error {
-	now := l.attempt.enter()
-	defer l.attempt.leave(now)
-	return l.check(now)
-}
-
-// check is Err. If that is not nil, leave will see that the lease's contexts have
-// ended, even while another goroutine is still ending them. It needs attempt.mu.
-func (l *Lease) check(now claim.Instant) error {
-	a := l.attempt
-	switch {
-	case l.cause != nil:
-		l.endContexts()
-	case !a.claim.Tick(now):
-		l.finish(a.lossErr())
-	case l.limit != nil && !l.limit.end.After(now):
-		if l.finish(failed("hold", a.lock.name, errExpired)); a.active == 0 {
-			a.claim.End(now, claim.Expired)
-		}
-	}
-	return l.cause
-}
+func (l *Lease) Err() error { return l.inner().Err() }
 
 // Until returns the time at which the lease ends if it is not renewed. Renewal moves it, to no
 // more than RestartGuard ahead. For a lease that has ended it is in the past.
 func (l *Lease) Until() time.Time {
 	present := time.Now()
-	now := l.attempt.enter()
-	defer l.attempt.leave(now)
-	ended, until := l.check(now) != nil, l.attempt.claim.Until()
-	if ended && until.After(now) {
-		return present
-	}
-	if l.limit != nil && until.After(l.limit.end) {
-		until = l.limit.end
-	}
-	return timeOf(until, now, present)
+	end, now := l.inner().Until()
+	return timeOf(end, now, present)
+}
+
+// Context returns a context that ends with the lease, and [context.Cause] then
+// gives what [Lease.Err] does. It has the values of the context that acquired
+// the lease, but not its cancellation. Locking with it re-enters the lease.
+//
+// The contexts of a lease end before its release is sent, also when
+// [Client.ForceUnlock] revokes it.
+func (l *Lease) Context() context.Context { return l.inner().Context() }
+
+// NewContext returns a context that ends with ctx or with the lease, and with
+// which locking re-enters the lease. With a nil lease it hides the leases that
+// ctx carries, for work that must take its own turn.
+func NewContext(ctx context.Context, lease *Lease) context.Context {
+	return call.NewContext(ctx, lease.inner())
 }
 
 // Extend makes the lease last at least ttl from now, minus the allowance for clock drift.
@@ -87,17 +55,11 @@ func (l *Lease) Until() time.Time {
 // [ErrNoQuorum] or the end of ctx the lease is unchanged, and the extension is
 // retried in the background.
 func (l *Lease) Extend(ctx context.Context, ttl time.Duration) error {
-	return failed("extend", l.attempt.lock.name, l.extend(ctx, ttl))
-}
-
-func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
-	a := l.attempt
-	if err := cmp.Or(checkSpan("the TTL", ttl), l.lost()); err != nil {
-		return err
+	err := checkSpan("the TTL", ttl)
+	if err == nil {
+		err = l.inner().Extend(ctx, ttl)
 	}
-	now := a.enter()
-	a.claim.Extend(now, ttl)
-	return l.renewNow(ctx, now)
+	return failed("extend", l.inner().Name(), err)
 }
 
 // Downgrade turns a writer's lease into a reader's, with no moment at which another
@@ -108,29 +70,7 @@ func (l *Lease) extend(ctx context.Context, ttl time.Duration) error {
 // of one name or a re-entered lease shares it. After [ErrNoQuorum] or the end of ctx the
 // lease is still changed to a reader's, and the nodes are told in the background.
 func (l *Lease) Downgrade(ctx context.Context) error {
-	return failed("downgrade", l.attempt.lock.name, l.downgrade(ctx))
-}
-
-func (l *Lease) downgrade(ctx context.Context) error {
-	a := l.attempt
-	now := a.enter()
-	var err error
-	switch cause := l.check(now); {
-	case cause != nil:
-		err = asLost(cause)
-	case a.lock.kind != wire.Mutex:
-		err = invalid("only a writer can be downgraded, and the kind of this lease is %q", kinds[a.lock.kind])
-	case a.active > 1:
-		err = errShared
-	}
-	if err != nil {
-		a.leave(now)
-		return err
-	}
-	reader := *a.lock
-	reader.kind = wire.Read
-	a.changed.Store(&reader)
-	return l.renewNow(ctx, now)
+	return failed("downgrade", l.inner().Name(), l.inner().Downgrade(ctx))
 }
 
 // Proclaim changes a leader's value within its term. The lease keeps its fence, and
@@ -141,73 +81,11 @@ func (l *Lease) downgrade(ctx context.Context) error {
 // or the value is too long. After [ErrNoQuorum] or the end of ctx the value is still
 // changed, and the nodes are told in the background.
 func (l *Lease) Proclaim(ctx context.Context, value string) error {
-	return failed("proclaim", l.attempt.lock.name, l.proclaim(ctx, value))
-}
-
-func (l *Lease) proclaim(ctx context.Context, value string) error {
-	a := l.attempt
-	now := a.enter()
-	kind := a.held().kind
-	if l.turn != nil {
-		kind = l.turn.lock.kind
+	err := checkText("the value", value)
+	if err == nil {
+		err = l.inner().Proclaim(ctx, value)
 	}
-	err := cmp.Or(checkText("the value", value), asLost(l.check(now)))
-	if err == nil && kind != wire.Election {
-		err = invalid("only the leader of an election has a value, and the kind of this lease is %q", kinds[kind])
-	}
-	if err != nil {
-		a.leave(now)
-		return err
-	}
-	leader := *a.held()
-	leader.proclaimed, leader.version = value, leader.version+1
-	a.changed.Store(&leader)
-	return l.renewNow(ctx, now)
-}
-
-// renewNow leaves the attempt, which the caller has entered, and waits for a renewal.
-func (l *Lease) renewNow(ctx context.Context, now claim.Instant) error {
-	a := l.attempt
-	until := a.claim.Until()
-	a.leave(now)
-	r := a.renew(until, newSignal())
-	if ctx.Err() != nil {
-		return contextError(ctx)
-	}
-	// A lost round may yet turn out to have lost the lease.
-	err := r.await(ctx, func(votes tally) bool {
-		return votes.won() || votes.complete() || votes.unreachable() || l.Err() != nil
-	})
-	if lost := l.lost(); lost != nil {
-		if client := a.lock.client; errors.Is(lost, errGone) && client.enter() {
-			a.release(now, wire.Release).await(0) // So that the lock is free once the caller knows.
-			client.busy.Done()
-		}
-		return lost
-	}
-	if err == nil && !r.tally().won() && !r.dropped() {
-		r.awaitStragglers(ctx, a.lock.client.now())
-		return r.noQuorum("confirmed")
-	}
-	return err
-}
-
-// lost is nil while the lease is valid, and then why it is not, matching ErrLost.
-func (l *Lease) lost() error { return asLost(l.Err()) }
-
-// lossOf is nil for a lease that its holder ended.
-func lossOf(cause error) error {
-	if errors.Is(cause, context.Canceled) {
-		return nil
-	}
-	return cause
-}
-
-func asLost(cause error) error {
-	if errors.Is(cause, context.Canceled) {
-		return errGivenUp
-	}
-	return errors.Unwrap(cause)
+	return failed("proclaim", l.inner().Name(), err)
 }
 
 // Unlock ends the lease, and then releases the lock unless other leases share it
@@ -221,166 +99,43 @@ func (l *Lease) Unlock(_ context.Context) error {
 	if l == nil {
 		return nil
 	}
-	l.unlockOnce.Do(func() { l.unlockErr = failed("unlock", l.attempt.lock.name, l.unlock()) })
-	return l.unlockErr
+	return l.inner().Unlock()
 }
 
-func (l *Lease) unlock() error {
-	a, client := l.attempt, l.attempt.lock.client
-	// Entering first makes a Close that follows the lease's end wait for the release.
-	open := client.enter()
-	if open {
-		defer client.busy.Done()
-	}
-	now := a.enter()
-	if a.holdGrew && a.sharers == 1 && !l.given { // A release only shortens, so write the hold once more.
-		until := a.claim.Until()
-		a.leave(now)
-		_ = a.renew(until, newSignal()).await(context.Background(), tally.decided) // It cannot fail without a deadline.
-		now = a.enter()
-	}
-	if l.given {
-		a.leave(now)
-		return nil
-	}
-	lost := errors.Unwrap(l.check(now))
-	until := a.claim.Until()
-	last, hold, had := l.giveUp(now), a.claim.HoldLeft(now), a.claim.Live(now)
-	a.leave(now)
-	switch {
-	case !last:
-		return lost
-	case !open:
-		return cmp.Or(lost, ErrClosed)
-	}
-
-	r := a.release(now, wire.Release)
-	if hold > 0 {
-		r.Verb, r.Life, r.Heavy = wire.Hold, hold, true
-	}
-	gone := r.await(had)
-	if gone && until.After(client.now()) { // Later, the key may simply have expired.
-		return cmp.Or(lost, errGone)
-	}
-	if lost == nil && !gone && !r.tally().reached() {
-		r.awaitStragglers(context.Background(), client.now())
-		return r.noQuorum("released")
-	}
-	return lost
+// Detach ends the lease here, stops its renewal and leaves the lock taken for
+// what remains of its TTL. The handle lets any process take over the lock, once, with
+// [Mutex.Resume]; whoever has the handle can do so.
+//
+// It returns [ErrLost] if the lease has ended, and [ErrInvalid] if it is not a
+// Mutex's or a re-entered lease shares it.
+func (l *Lease) Detach() (handle string, err error) {
+	handle, err = l.inner().Detach()
+	return handle, failed("detach", l.inner().Name(), err)
 }
 
-// divide returns that many more leases on a reader's grant, for other callers.
-func (a *attempt) divide(count int) []*Lease {
-	leases := make([]*Lease, count)
-	now := a.enter()
-	defer a.leave(now)
-	a.others, a.active, a.sharers = make([]Lease, count), a.active+int32(count), a.sharers+int32(count)
-	for i := range leases {
-		leases[i] = &a.others[i]
-		leases[i].attempt = a
-		_ = leases[i].check(now) // The grant may have been lost already.
+// Resume takes over a lease that [Lease.Detach] left on the same names, with a new
+// fence and m's options, and never shortens the lock. It returns [ErrLost] if the
+// handle was resumed before, has expired or was revoked, or if a majority of nodes
+// have restarted since Detach. After [ErrNoQuorum] the handle can still be used.
+func (m *Mutex) Resume(ctx context.Context, handle string) (*Lease, error) {
+	l := &m.lock
+	if err := l.Usable(ctx); err != nil {
+		return nil, failed("resume", l.Name, err)
 	}
-	return leases
-}
-
-// giveUp ends l at its holder's wish, and reports whether it was the last lease
-// of its attempt. It needs attempt.mu.
-func (l *Lease) giveUp(now claim.Instant) (last bool) {
-	a := l.attempt
-	l.given = true
-	l.finish(context.Canceled)
-	if a.sharers--; a.active == 0 {
-		a.claim.End(now, claim.GivenUp)
+	h, err := parseHandle(handle, l.Names)
+	if err != nil {
+		return nil, failed("resume", l.Name, err)
 	}
-	return a.sharers == 0
+	return l.run(ctx, "resume", func(now claim.Instant) (*call.Lease, error) { return l.Resume(ctx, now, h) })
 }
 
-// finish ends l, unless it has ended. It needs attempt.mu.
-func (l *Lease) finish(cause error) {
-	if l.cause != nil {
-		return
-	}
-	l.cause = cause
-	l.attempt.active--
-	if a := l.attempt; l.turn != nil {
-		a.turns.end(l)
-	} else if a.others != nil {
-		a.endings = append(a.endings, lossOf(cause))
-	}
-	if l.limit != nil {
-		l.limit.timer.Stop()
-	}
-	if l.contexts != nil {
-		l.contexts.cause = cause
-	}
-	l.endContexts()
-}
-
-// endContexts has leave end the contexts of a lease that has ended. It needs attempt.mu.
-func (l *Lease) endContexts() {
-	if l.contexts != nil {
-		l.attempt.finished = append(l.attempt.finished, l.contexts)
-	}
-}
-
-// release is the last round of an attempt that is over.
-type release struct {
-	*round
-	lock *lock
-}
-
-// await posts the release, and waits until a majority has answered or cannot. It
-// waits on while the nodes that had the key may yet show it gone from a majority,
-// and reports that.
-func (r release) await(had claim.NodeSet) (gone bool) {
-	r.signal = newSignal()
-	r.postRelease()
-	_ = r.round.await(context.Background(), func(votes tally) bool { // It cannot fail without a deadline.
-		missing := votes.no > 0 && r.saying(wire.Gone)&had != 0
-		gone = missing && votes.nodes-votes.no < votes.quorum()
-		return votes.won() || gone || votes.complete() || votes.unreachable() || votes.reached() && !missing
-	})
-	return gone
-}
-
-// release returns a round that is kept, through outages too, for every node that
-// may have run something for the attempt.
-func (a *attempt) release(now claim.Instant, verb wire.Verb) release {
-	r := release{a.newRound(now, verb, a.win), a.lock}
-	r.Undoes, r.Heavy, r.Locks, r.Obsolete = true, verb != wire.Release, false, nil
-	return r
-}
-
-// postRelease makes Close wait for the release. The caller must have entered the client.
-func (r release) postRelease() {
-	if r.To == 0 {
-		return
-	}
-	r.Urgency, r.listener = panel.FollowUp, releaser{r.lock}
-	r.lock.client.busy.Add(1)
-	r.post()
-}
-
-// releaser listens to releases.
-type releaser struct{ *lock }
-
-// prepare proposes one fence to all nodes for a hand-off. If each chose its own,
-// they would not agree.
-func (p releaser) prepare(r *round, now claim.Instant) bool {
-	r.HandOn = p.part.proposeFence(r, now, p.bucket)
-	return true
-}
-
-// hear takes a missing key for a yes, if the node has forgotten or this very release may have deleted it.
-func (releaser) hear(_ *round, _ claim.NodeSet, answer voter.Answer) voter.Answer {
-	if answer.Says(wire.Gone) && (answer.Guarded() || answer.Repeated) {
-		answer.Reply = nil
-	}
-	return answer
-}
-
-func (p releaser) counted(_ *round, _, after tally) {
-	if after.complete() {
-		p.client.busy.Done()
+func parseHandle(text string, names []string) (*wire.Handle, error) {
+	switch h := wire.ParseHandle(text); {
+	case h == nil:
+		return nil, call.Invalid("this is not a complete handle from Detach")
+	case h.Names != wire.Digest(names):
+		return nil, call.Invalid("the handle is for another lock")
+	default:
+		return h, nil
 	}
 }

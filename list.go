@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
@@ -59,10 +60,10 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 	if err := checkText("the prefix", namePrefix); err != nil {
 		return nil, err
 	}
-	if !c.enter() {
+	if !c.engine.Enter() {
 		return nil, ErrClosed
 	}
-	defer c.busy.Done()
+	defer c.engine.Busy.Done()
 	turns := make(chan struct{}, scansAtOnce)
 	names, errs := inEach(c, func(p *partition) ([]string, error) {
 		turns <- struct{}{}
@@ -78,11 +79,11 @@ func (p *partition) scan(ctx context.Context, namePrefix string) ([]string, erro
 	c := p.client
 	scanCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	defer context.AfterFunc(c.engine.Life, cancel)()
 
 	// The scans gather in a round, as if they were the answers to this look at the nodes.
-	r := newRound(p.Panel, c.now(), wire.Op{})
-	r.votes.nodes = len(p.Voters)
+	r := p.NewRound(c.engine.Now(), wire.Op{})
+	r.Votes.Nodes = len(p.Voters)
 	var mu sync.Mutex
 	found := map[string]bool{}
 	p.Each(func(v *voter.Voter) {
@@ -101,17 +102,17 @@ func (p *partition) scan(ctx context.Context, namePrefix string) ([]string, erro
 				found[name] = true
 			}
 		}
-		if r.Answer(claim.Only(v.Index), answer); r.enough(saysYes) {
+		if r.Answer(claim.Only(v.Index), answer); r.Enough(call.SaysYes) {
 			cancel()
 		}
 	})
 	switch {
 	case ctx.Err() != nil:
-		return nil, contextError(ctx)
-	case c.closed():
+		return nil, call.ContextError(ctx)
+	case c.engine.Closed():
 		return nil, ErrClosed
-	case !r.enough(saysYes):
-		return nil, r.notEnough("were scanned", nil)
+	case !r.Enough(call.SaysYes):
+		return nil, r.NotEnough("were scanned", nil)
 	}
 	return slices.Collect(maps.Keys(found)), nil
 }

@@ -12,72 +12,65 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/wire"
 )
 
 // Option changes how a lock is acquired and held. If two set the same thing, the later
 // one wins. A bad value fails the lock's calls with [ErrInvalid].
-type Option func(*options)
-
-type options struct {
-	terms   claim.Terms
-	wait    time.Duration
-	bounded bool // Wait applies.
-	label   string
-	weight  int
-}
+type Option func(*call.Options)
 
 // WithTTL sets how long the lock stays taken after its holder dies. The lease is renewed
 // every third of ttl, or of RestartGuard if that is shorter, until Unlock.
 func WithTTL(ttl time.Duration) Option {
-	return func(o *options) { o.terms.TTL, o.terms.Fixed = ttl, false }
+	return func(o *call.Options) { o.Terms.TTL, o.Terms.Fixed = ttl, false }
 }
 
 // WithFixedTTL makes the lease end after ttl, unless [Lease.Extend] lengthens it.
 func WithFixedTTL(ttl time.Duration) Option {
-	return func(o *options) { o.terms.TTL, o.terms.Fixed = ttl, true }
+	return func(o *call.Options) { o.Terms.TTL, o.Terms.Fixed = ttl, true }
 }
 
 // WithWait bounds the wait for the lock, and not the work under it. With zero
 // or less, every call behaves like TryLock.
 func WithWait(wait time.Duration) Option {
-	return func(o *options) { o.wait, o.bounded = wait, true }
+	return func(o *call.Options) { o.Wait, o.Bounded = wait, true }
 }
 
 // WithMinHold keeps the lock taken for that long from the grant, even past
 // Unlock or the holder's exit, so that a job started on many hosts runs once.
 // Nodes that lose their data keep the hold only for RestartGuard.
 func WithMinHold(hold time.Duration) Option {
-	return func(o *options) { o.terms.MinHold = hold }
+	return func(o *call.Options) { o.Terms.MinHold = hold }
 }
 
 // WithMaxHold limits how long the lease lasts from the grant. Neither renewal nor Extend
 // can pass that limit. Zero means no limit.
 func WithMaxHold(hold time.Duration) Option {
-	return func(o *options) { o.terms.MaxHold = hold }
+	return func(o *call.Options) { o.Terms.MaxHold = hold }
 }
 
 // WithLabel sets what [Client.Inspect] shows of the holder, such as a request
 // id. The default is the host's name and the process id.
 func WithLabel(label string) Option {
-	return func(o *options) { o.label = label }
+	return func(o *call.Options) { o.Label = label }
 }
 
 // WithWeight makes each call on a semaphore take n permits, all or none. Waiters are
 // still served in order, so a heavy one is not starved by light ones. It must be from
 // 1 to the semaphore's size, and 1 for any other kind of lock.
 func WithWeight(n int) Option {
-	return func(o *options) { o.weight = n }
+	return func(o *call.Options) { o.Weight = n }
 }
 
-func (o *options) check() error {
-	err := cmp.Or(checkSpan("the TTL", o.terms.TTL), checkText("the label", o.label))
-	if o.terms.MaxHold != 0 {
-		err = cmp.Or(err, checkSpan("the maximum hold", o.terms.MaxHold))
+func checkOptions(o *call.Options) error {
+	err := cmp.Or(checkSpan("the TTL", o.Terms.TTL), checkText("the label", o.Label))
+	if o.Terms.MaxHold != 0 {
+		err = cmp.Or(err, checkSpan("the maximum hold", o.Terms.MaxHold))
 	}
-	if o.terms.MinHold < 0 || o.terms.MinHold > MaxTTL {
-		err = cmp.Or(err, invalid("the minimum hold is %v, and must be from 0 to a year", o.terms.MinHold))
+	if o.Terms.MinHold < 0 || o.Terms.MinHold > MaxTTL {
+		err = cmp.Or(err, call.Invalid("the minimum hold is %v, and must be from 0 to a year", o.Terms.MinHold))
 	}
 	return err
 }
@@ -87,141 +80,102 @@ func defaultLabel() string {
 	return fmt.Sprintf("%s:%d", host, os.Getpid())
 }
 
-// lock describes a lock. It is constant once it is in use.
+// lock is a spec and its client.
 type lock struct {
-	client *Client
-	part   *partition
-	options
-	kind       wire.Kind
-	name       string      // For people.
-	names      []string    // Sorted and distinct.
-	line       string      // The same for calls that queue behind each other in this client.
-	bucket     wire.Bucket // The name's, or manyBuckets.
-	permits    int         // A semaphore's.
-	proclaimed string      // A campaign's value.
-	version    uint64      // How often Proclaim has changed it.
-	err        error       // Why every call is invalid.
+	call.Spec
+	client    *Client
+	partition *partition
 }
 
 // set describes a lock on names, which it keeps and may reorder.
 func (l *lock) set(c *Client, kind wire.Kind, opts []Option, names ...string) {
-	*l = lock{client: c, part: c.partitions[0], kind: kind, options: options{label: c.label, weight: 1}}
-	l.terms = claim.Terms{TTL: c.config.TTL, Guard: c.config.RestartGuard}
+	*l = lock{call.Spec{Engine: c.engine, Kind: kind, Options: call.Options{Label: c.label, Weight: 1}}, c, c.partitions[0]}
+	l.Terms = claim.Terms{TTL: c.config.TTL, Guard: c.config.RestartGuard}
 	for _, opt := range opts {
 		if opt != nil {
-			opt(&l.options)
+			opt(&l.Options)
 		}
 	}
-	l.terms.Validity = c.validity(l.terms.FirstLife())
-	l.err = cmp.Or(l.setNames(names), l.check())
-	if kind != wire.Semaphore && l.weight != 1 {
-		l.err = cmp.Or(l.err, invalid("the weight is %d, but only a semaphore has a weight", l.weight))
+	l.Terms.Validity = c.engine.Validity(l.Terms.FirstLife())
+	l.Err = cmp.Or(l.setNames(names), checkOptions(&l.Options))
+	l.Part = l.partition.Partition
+	if kind != wire.Semaphore && l.Weight != 1 {
+		l.Err = cmp.Or(l.Err, call.Invalid("the weight is %d, but only a semaphore has a weight", l.Weight))
 	}
 }
 
 func (l *lock) setNames(names []string) (err error) {
 	slices.Sort(names)
-	l.names = slices.Compact(names)
-	if len(l.names) == 0 || len(l.names) > MaxNames {
-		return invalid("there are %d names, and there must be 1 to %d", len(l.names), MaxNames)
+	l.Names = slices.Compact(names)
+	if len(l.Names) == 0 || len(l.Names) > MaxNames {
+		return call.Invalid("there are %d names, and there must be 1 to %d", len(l.Names), MaxNames)
 	}
-	l.name, l.line, l.bucket = l.names[0], l.names[0], wire.BucketOf(l.names[0])
-	for _, name := range l.names {
+	l.Name, l.Line, l.Bucket = l.Names[0], l.Names[0], wire.BucketOf(l.Names[0])
+	for _, name := range l.Names {
 		if err := checkName(name); err != nil {
-			l.name = name
+			l.Name = name
 			return err
 		}
 	}
-	if len(l.names) > 1 {
+	if len(l.Names) > 1 {
 		const shown = 3
-		l.name = strings.Join(l.names[:min(shown, len(l.names))], ", ")
-		if len(l.names) > shown {
-			l.name += fmt.Sprintf(" and %d more", len(l.names)-shown)
+		l.Name = strings.Join(l.Names[:min(shown, len(l.Names))], ", ")
+		if len(l.Names) > shown {
+			l.Name += fmt.Sprintf(" and %d more", len(l.Names)-shown)
 		}
-		l.line, l.bucket = wire.Digest(l.names), manyBuckets
+		l.Line, l.Bucket = wire.Digest(l.Names), call.ManyBuckets
 	}
-	l.part, err = l.client.partitionOf(l.names)
+	l.partition, err = l.client.partitionOf(l.Names)
 	return err
 }
 
 func checkName(name string) error {
 	switch {
 	case name == "":
-		return invalid("the name is empty")
+		return call.Invalid("the name is empty")
 	case strings.HasPrefix(name, wire.Reserved):
-		return invalid("names that begin with %q are reserved", wire.Reserved)
+		return call.Invalid("names that begin with %q are reserved", wire.Reserved)
 	}
 	return checkText("the name", name)
 }
 
-// value returns what an attempt at l writes.
-func (l *lock) value(owner wire.Owner, win claim.Win) wire.Value {
-	return wire.Value{
-		Kind: l.kind, Owner: owner, Fence: win.Fence, Since: win.Since, Version: l.version,
-		Weight: int32(l.weight), Size: int32(l.permits), Proclaimed: l.proclaimed, Label: l.label,
-	}
-}
-
-// firstLife is what an acquire asks for.
-func (l *lock) firstLife() time.Duration { return max(l.terms.FirstLife(), l.terms.MinHold) }
-
-// takesHandOff reports whether a release may give the key straight to a waiter for l. It
-// may if a waiter that freezes in line then costs no more than a holder that dies.
-func (l *lock) takesHandOff() bool { return l.kind != wire.Multi && l.firstLife() <= l.terms.Guard }
-
 // acquire is Lock if wait is set, and else TryLock.
 func (l *lock) acquire(ctx context.Context, wait bool) (*Lease, error) {
-	if err := l.usable(ctx); err != nil {
-		return nil, failed("lock", l.name, err)
+	if err := l.Usable(ctx); err != nil {
+		return nil, failed("lock", l.Name, err)
 	}
-	wait = wait && (!l.bounded || l.wait > 0)
-	if lease, err := l.reenter(ctx, wait); lease != nil || err != nil {
-		return lease, failed("lock", l.name, err)
+	wait = wait && (!l.Bounded || l.Wait > 0)
+	if lease, err := l.Reenter(ctx, wait); lease != nil || err != nil {
+		return (*Lease)(lease), failed("lock", l.Name, err)
 	}
-	if !wait {
-		return l.run(ctx, "lock", (*call).try)
-	}
-	return l.run(ctx, "lock", (*call).wait)
+	return l.run(ctx, "lock", func(now claim.Instant) (*call.Lease, error) { return l.Take(ctx, now, wait) })
 }
 
-func (l *lock) usable(ctx context.Context) error {
-	switch {
-	case l.err != nil:
-		return l.err
-	case l.client.closed():
-		return ErrClosed
-	case ctx.Err() != nil:
-		return contextError(ctx)
-	}
-	return nil
-}
-
-// run acquires l by the given strategy. On error nothing is held.
-func (l *lock) run(ctx context.Context, op string, strategy func(*call, context.Context) error) (*Lease, error) {
-	now := l.client.now()
+// run makes a call that asks the nodes, and tells the Observer. On error nothing is held.
+func (l *lock) run(ctx context.Context, op string, ask func(now claim.Instant) (*call.Lease, error)) (*Lease, error) {
+	now := l.Engine.Now()
 	if err := checkClock(now); err != nil {
-		return nil, failed(op, l.name, err)
+		return nil, failed(op, l.Name, err)
 	}
-	done := l.observeAcquire(ctx)
-	var lease *Lease
+	var done func(fence uint64, err error)
+	if acquire := l.client.config.Observer.Acquire; acquire != nil {
+		done = acquire(ctx, infoOf(&l.Spec))
+	}
 	var fence uint64
-	now, err := l.part.awaitRoom(ctx, now)
-	if err == nil {
-		lease, err = newCall(ctx, l, now).run(ctx, strategy)
-	}
-	if err = failed(op, l.name, err); err == nil {
+	lease, err := ask(now)
+	if err = failed(op, l.Name, err); err == nil {
 		fence = lease.Fence()
 	}
 	if done != nil {
 		done(fence, err)
 	}
-	return lease, err
+	return (*Lease)(lease), err
 }
 
 // do holds l until fn returns or panics.
 func (l *lock) do(ctx context.Context, fn func(context.Context, *Lease) error) (err error) {
 	if fn == nil {
-		return failed("lock", l.name, invalid("the function is nil"))
+		return failed("lock", l.Name, call.Invalid("the function is nil"))
 	}
 	lease, err := l.acquire(ctx, true)
 	if err != nil {
@@ -240,6 +194,5 @@ func (l *lock) do(ctx context.Context, fn func(context.Context, *Lease) error) (
 			err = fmt.Errorf("%w; %w", err, unlockErr)
 		}
 	}()
-	held, _ := lease.watch(parent)
-	return fn(held, lease)
+	return fn(lease.inner().Within(parent), lease)
 }

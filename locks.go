@@ -14,6 +14,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -28,10 +29,6 @@ const (
 	KindSemaphore Kind = "semaphore"
 	KindElection  Kind = "election"
 )
-
-var kinds = map[wire.Kind]Kind{
-	wire.Mutex: KindMutex, wire.Multi: KindMulti, wire.Read: KindRead, wire.Semaphore: KindSemaphore, wire.Election: KindElection,
-}
 
 // Mutex describes an exclusive lock. It holds no state, so it is cheap to make
 // and safe to share: each acquisition is a [Lease].
@@ -59,8 +56,8 @@ func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 func (c *Client) MultiMutex(names []string, opts ...Option) *Mutex {
 	m := new(Mutex)
 	m.lock.set(c, wire.Mutex, opts, slices.Clone(names)...)
-	if len(m.lock.names) > 1 {
-		m.lock.kind = wire.Multi
+	if len(m.lock.Names) > 1 {
+		m.lock.Kind = wire.Multi
 	}
 	return m
 }
@@ -97,7 +94,7 @@ func (c *Client) RWMutex(name string, opts ...Option) *RWMutex {
 	m := new(RWMutex)
 	m.write.set(c, wire.Mutex, opts, name)
 	m.read = m.write
-	m.read.kind = wire.Read
+	m.read.Kind = wire.Read
 	return m
 }
 
@@ -136,14 +133,14 @@ type Semaphore struct {
 func (c *Client) Semaphore(name string, permits int, opts ...Option) *Semaphore {
 	s := new(Semaphore)
 	s.lock.set(c, wire.Semaphore, opts, name)
-	s.lock.permits = permits
+	s.lock.Permits = permits
 	if len(c.dialers) > 1 {
-		s.lock.terms.Size = permits
+		s.lock.Terms.Size = permits
 	}
 	if permits < 1 || permits > MaxPermits {
-		s.lock.err = invalid("there are %d permits, and there must be 1 to %d", permits, MaxPermits)
-	} else if weight := s.lock.weight; weight < 1 || weight > permits {
-		s.lock.err = invalid("the weight is %d, and must be from 1 to the semaphore's size, which is %d", weight, permits)
+		s.lock.Err = call.Invalid("there are %d permits, and there must be 1 to %d", permits, MaxPermits)
+	} else if weight := s.lock.Weight; weight < 1 || weight > permits {
+		s.lock.Err = call.Invalid("the weight is %d, and must be from 1 to the semaphore's size, which is %d", weight, permits)
 	}
 	return s
 }

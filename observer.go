@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
+	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/voter"
 )
@@ -43,39 +45,41 @@ type LockInfo struct {
 	Kind Kind
 }
 
-func (l *lock) info() LockInfo { return LockInfo{Name: l.name, Kind: kinds[l.kind]} }
+func infoOf(l *call.Spec) LockInfo { return LockInfo{Name: l.Name, Kind: Kind(l.Kind.String())} }
 
-func (l *lock) observeAcquire(ctx context.Context) func(uint64, error) {
-	if acquire := l.client.config.Observer.Acquire; acquire != nil {
-		return acquire(ctx, l.info())
-	}
-	return nil
+// observer is the reporter of a client's calls.
+type observer struct {
+	config *Config
+	*notifier
 }
 
-func (l *lock) observeRenewal(r *round, won bool) {
-	renew := l.client.config.Observer.Renew
-	if renew == nil {
-		return
-	}
-	l.client.events.add(func() {
-		var err error
-		if !won {
-			err = failed("renew", l.name, r.noQuorum("confirmed"))
-		}
-		renew(l.info(), err)
-	})
+func (*observer) Failed(op, name string, err error) error { return failed(op, name, err) }
+
+func (*observer) NoQuorum(votes claim.Tally, did string, causes []*call.Cause) error {
+	return quorumError(votes, did, causes)
 }
 
-func (l *lock) observeEnd(held time.Duration, err error) {
-	config := &l.client.config
-	if end := config.Observer.End; end != nil {
-		l.client.events.add(func() { end(l.info(), held, err) })
+func (o *observer) Renewed(l *call.Spec, failure func() error) {
+	if renew := o.config.Observer.Renew; renew != nil && failure == nil {
+		o.add(func() { renew(infoOf(l), nil) })
+	} else if renew != nil {
+		o.add(func() { renew(infoOf(l), failed("renew", l.Name, failure())) })
+	}
+}
+
+func (o *observer) Ended(l *call.Spec, held time.Duration, err error) {
+	if end := o.config.Observer.End; end != nil {
+		o.add(func() { end(infoOf(l), held, err) })
 	}
 	// A fixed TTL or a maximum hold that runs out is no news, nor is Close.
-	planned := errors.Is(err, ErrClosed) || errors.Is(err, errExpired) && (l.terms.Fixed || l.terms.MaxHold > 0)
+	planned := errors.Is(err, ErrClosed) || errors.Is(err, call.ErrExpired) && (l.Terms.Fixed || l.Terms.MaxHold > 0)
 	if err != nil && !planned {
-		l.client.events.add(func() { config.Logger.Warn("redlock: lease lost", "name", l.name, "error", err) })
+		o.add(func() { o.config.Logger.Warn("redlock: lease lost", "name", l.Name, "error", err) })
 	}
+}
+
+func (o *observer) WaitsForGuard(guard *voter.GuardError) {
+	o.add(func() { o.config.Logger.Warn("redlock: locks are waiting for the nodes", "cause", guard.Error()) })
 }
 
 // nodeState is a node's state in all partitions together. It votes if it does in all.
@@ -86,7 +90,7 @@ type nodeState struct {
 }
 
 func (c panelEvents) NodeChanged(index int, from, to voter.State, cause error) {
-	c.events.add(func() {
+	c.observer.add(func() {
 		s, addr := &c.states[index], c.dialers[index].Address.String()
 		if from == voter.Voting {
 			s.voting--
@@ -130,14 +134,6 @@ func (c *Client) observeOpen(addresses []node.Address) (closed func()) {
 	return closed
 }
 
-// tellOfGuard logs, once for each spell, that a wait is due to the restart guard.
-func (p *partition) tellOfGuard(obstacle error) {
-	if guard, ok := errors.AsType[*voter.GuardError](obstacle); ok && p.FirstToTell() {
-		c := p.client
-		c.events.add(func() { c.config.Logger.Warn("redlock: locks are waiting for the nodes", "cause", guard.Error()) })
-	}
-}
-
 // notifier runs users' code in order on a goroutine of its own.
 type notifier struct {
 	wake     chan struct{}
@@ -163,7 +159,7 @@ func (n *notifier) add(event func()) {
 		n.pending = append(n.pending, event)
 	}
 	n.mu.Unlock()
-	nudge(n.wake)
+	call.Nudge(n.wake)
 }
 
 func (n *notifier) run() {
@@ -189,7 +185,7 @@ func (n *notifier) stop(patience time.Duration) {
 	n.mu.Lock()
 	n.stopping = true
 	n.mu.Unlock()
-	nudge(n.wake)
+	call.Nudge(n.wake)
 	select {
 	case <-n.stopped:
 	case <-time.After(patience):

@@ -4,14 +4,13 @@ package redlock
 // node. A client has one, unless Config.Partitions spreads the names over a Cluster.
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/voter"
@@ -19,12 +18,9 @@ import (
 )
 
 type partition struct {
-	*panel.Panel
-	client   *Client
-	slot     int // On a Cluster.
-	awaited  line.Awaited
-	proposal proposal
-	censuses censuses
+	*call.Partition
+	client *Client
+	slot   int // On a Cluster.
 }
 
 // connect starts the panels, which connect in the background.
@@ -37,22 +33,22 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 	for _, address := range addresses {
 		c.dialers = append(c.dialers, &node.Dialer{
 			Address: address, Timeout: config.NodeTimeout, TLS: config.TLS, Dial: dial, Credentials: config.Credentials,
-			Wall: func() time.Duration { return c.now().Wall },
+			Wall: func() time.Duration { return c.engine.Now().Wall },
 		})
 	}
 	settings := func(place wire.Place, client string) *voter.Settings {
 		return &voter.Settings{
 			Client: client, Place: place, Partitions: config.Partitions, Guard: config.RestartGuard, NoGuard: config.NoRestartGuard,
 			CheckInLasts: validity(voter.Interval(config.RestartGuard), MaxTTL, config.DriftFactor),
-			OwnDial:      config.Dial != nil, Scripts: scripts(), Now: c.now,
+			OwnDial:      config.Dial != nil, Scripts: scripts(), Now: c.engine.Now,
 		}
 	}
 	for _, place := range witnesses {
 		c.panels = append(c.panels, panel.New(c.dialers, settings(place, ""), panel.Unheeded{}, nil))
 	}
 	for _, place := range places {
-		p := &partition{client: c, slot: wire.Slot(place.Cluster), censuses: censuses{next: map[string]*census{}}}
-		p.Panel = panel.New(c.dialers, settings(place, c.id), panelEvents{c}, c.panels[:len(witnesses)])
+		voters := panel.New(c.dialers, settings(place, c.engine.ID), panelEvents{c}, c.panels[:len(witnesses)])
+		p := &partition{c.engine.NewShare(voters), c, wire.Slot(place.Cluster)}
 		c.partitions, c.panels = append(c.partitions, p), append(c.panels, p.Panel)
 	}
 	for _, p := range c.panels {
@@ -75,7 +71,7 @@ func (c *Client) partitionOf(names []string) (*partition, error) {
 	index := wire.PartitionOf(names[0], len(c.partitions))
 	for _, name := range names[1:] {
 		if wire.PartitionOf(name, len(c.partitions)) != index {
-			return c.partitions[index], invalid(
+			return c.partitions[index], call.Invalid(
 				"%.40q and %.40q are in different partitions, and cannot be locked together: give the names one hash tag, as in {user1}:a and {user1}:b",
 				names[0], name)
 		}
@@ -94,41 +90,14 @@ func inEach[R any](c *Client, visit func(*partition) (R, error)) ([]R, []error) 
 	return results, errs
 }
 
-// awaitRoom holds a call back while it would only expire in the client's queue, and
-// returns the time. To fail at once would make callers that retry spin.
-func (p *partition) awaitRoom(ctx context.Context, now claim.Instant) (claim.Instant, error) {
-	deadline, bounded := ctx.Deadline()
-	for c := p.client; bounded && p.Full(now.Mono, deadline); now = c.now() {
-		var again <-chan time.Time
-		if time.Until(deadline) > pollInterval { // Most such calls have less, and a timer for each is costly.
-			again = time.After(pollInterval)
-		}
-		select {
-		case <-again:
-		case <-c.life.Done():
-			return now, ErrClosed
-		case <-ctx.Done():
-			return now, &gaveUp{contextError(ctx), errOverloaded}
-		}
-	}
-	return now, nil
-}
-
-// newRead returns a round that belongs to no attempt.
-func (p *partition) newRead(op wire.Op, to claim.NodeSet) *round {
-	r := newRound(p.Panel, p.client.now(), op)
-	r.To, r.Reads, r.Heavy, r.signal = to, true, true, newSignal()
-	return r
-}
-
 // askAlone runs an operation that is about no lock on one node.
 func (p *partition) askAlone(ctx context.Context, v *voter.Voter, op wire.Op) voter.Answer {
 	op.Names = wire.NoLock
-	r := p.newRead(op, claim.Only(v.Index)).post()
-	if err := r.await(ctx, tally.complete); err != nil {
+	r := p.NewRead(op, claim.Only(v.Index)).Post()
+	if err := r.Await(ctx, claim.Tally.Complete); err != nil {
 		return voter.Answer{Err: err}
 	}
-	_, answers := r.snapshot()
+	_, answers := r.Snapshot()
 	return answers[v.Index]
 }
 
@@ -136,22 +105,14 @@ func (p *partition) askAlone(ctx context.Context, v *voter.Voter, op wire.Op) vo
 type panelEvents struct{ *Client }
 
 func (c panelEvents) MayLackKeys() {
-	c.watchdog.ForceAll()
+	c.engine.Watchdog.ForceAll()
 	c.feeds.lookAgain()
 }
 
-// Message finds the attempt or the feed that a message is for. A grant to an attempt that was
-// abandoned is given back by that attempt's release. One to a lease that has
-// ended must stand: it may be a minimum hold's.
 func (c panelEvents) Message(from int, message wire.Message, trustedSince time.Duration) {
 	if message.News.ForWatcher() {
 		c.feeds.receive(from, message)
-		return
-	}
-	c.mu.Lock()
-	a := cmp.Or(c.attempts[attemptKey{message.Owner.Call(), message.Bucket}], c.attempts[attemptKey{message.Owner.Call(), manyBuckets}])
-	c.mu.Unlock()
-	if a != nil {
-		a.receive(from, message, trustedSince)
+	} else {
+		c.engine.Receive(from, message, trustedSince)
 	}
 }

@@ -24,21 +24,17 @@
 package redlock
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/panel"
-	"github.com/redlock/redlock/internal/watchdog"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -46,30 +42,18 @@ import (
 // one is enough for a process: it keeps two connections to each node, for each partition.
 type Client struct {
 	config Config // With the defaults filled in.
-	id     string
 	label  string // The default.
-	now    func() claim.Instant
+	engine *call.Engine
 
 	dialers    []*node.Dialer // By node.
 	partitions []*partition
 	panels     []*panel.Panel // Those of the witnesses, and then of the partitions.
 	states     []nodeState    // By node. Only the notifier's goroutine uses them.
 
-	watchdog *watchdog.Watchdog
-	events   *notifier
-	fences   risingClock
-	tickets  ticketClock
-	lines    line.Lines[*Lease]
-	feeds    feeds
-
-	life      context.Context // Ends when Close begins.
-	endLife   context.CancelFunc
-	busy      sync.WaitGroup // Lock calls, feeds, and releases without a verdict.
+	observer  *observer
+	feeds     feeds
 	closeOnce sync.Once
 	onClosed  func() // The Observer's. May be nil.
-
-	mu       sync.Mutex
-	attempts map[attemptKey]*attempt // The latest of each lock call, and every one that is held.
 }
 
 // New checks config and returns a client, which connects in the background and
@@ -83,15 +67,17 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 	}
 	places, witnesses, err := wire.Places(config.Prefix, config.Partitions)
 	if err != nil {
-		return nil, &Error{Op: "new", Err: invalid("%v", err)}
+		return nil, &Error{Op: "new", Err: call.Invalid("%v", err)}
 	}
 	c := &Client{
-		config: config, id: newID(), label: defaultLabel(), now: now,
-		watchdog: watchdog.Start(now), events: startNotifier(),
-		feeds:    feeds{byName: map[string]*feed{}, byID: map[wire.Owner]*feed{}},
-		attempts: map[attemptKey]*attempt{}, states: make([]nodeState, len(addresses)),
+		config: config, label: defaultLabel(), states: make([]nodeState, len(addresses)),
+		feeds: feeds{byName: map[string]*feed{}, byID: map[wire.Owner]*feed{}},
 	}
-	c.life, c.endLife = context.WithCancel(context.Background())
+	c.observer = &observer{&c.config, startNotifier()}
+	c.engine = call.Start(call.Settings{
+		ID: newID(), Guard: config.RestartGuard, NoGuard: config.NoRestartGuard, NodeTimeout: config.NodeTimeout, Now: now, Report: c.observer,
+		Validity: func(life time.Duration) time.Duration { return validity(life, config.RestartGuard, config.DriftFactor) },
+	})
 	c.onClosed = c.observeOpen(addresses)
 	c.connect(addresses, places, witnesses)
 	return c, nil
@@ -105,80 +91,14 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
 		began := time.Now()
-		c.mu.Lock()
-		for _, p := range c.panels {
-			p.BeginClosing()
-		}
-		attempts := slices.Collect(maps.Values(c.attempts))
-		c.mu.Unlock()
-		c.endLife()
-		for _, a := range attempts {
-			a.interrupt()
-		}
-		c.watchdog.Stop()
-		c.busy.Wait()
+		c.engine.Close()
 		c.disconnect()
-		c.events.stop(max(c.config.NodeTimeout-time.Since(began), c.config.NodeTimeout/10))
+		c.observer.stop(max(c.config.NodeTimeout-time.Since(began), c.config.NodeTimeout/10))
 		if c.onClosed != nil {
 			c.onClosed()
 		}
 	})
 	return nil
-}
-
-func (c *Client) closed() bool { return c.panels[0].Closing() }
-
-func (c *Client) quorum() int { return claim.Majority(len(c.dialers)) }
-
-// enter keeps the connections open until c.busy.Done, unless Close has begun.
-func (c *Client) enter() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed() {
-		return false
-	}
-	c.busy.Add(1)
-	return true
-}
-
-// attemptKey tells a client's lock calls apart. Those that share an owner have different buckets.
-type attemptKey struct {
-	call   uint64
-	bucket wire.Bucket
-}
-
-// manyBuckets is that of a MultiMutex, which shares its owner with no other call.
-const manyBuckets = wire.Buckets
-
-func (a *attempt) key() attemptKey { return attemptKey{a.owner.Call(), a.lock.bucket} }
-
-// register gives a that owner, and has messages for it find a.
-func (c *Client) register(a *attempt, owner wire.Owner) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.attempts, a.key())
-	a.owner = owner
-	c.attempts[a.key()] = a
-}
-
-func (c *Client) unregister(a *attempt) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.attempts[a.key()] == a {
-		delete(c.attempts, a.key())
-	}
-}
-
-// pause sleeps between the rounds of a call that polls.
-func (c *Client) pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return contextError(ctx)
-	case <-c.life.Done():
-		return ErrClosed
-	}
 }
 
 func newID() string {

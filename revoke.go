@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
@@ -36,7 +37,7 @@ var holderIDEnd = regexp.MustCompile(`:[0-9a-f]{3}$`)
 // A key that this library did not write is refused with [ErrInvalid].
 func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 	l := &c.Mutex(name).lock
-	return failed("force unlock", name, l.part.forceUnlock(ctx, l, survey.owners))
+	return failed("force unlock", name, l.partition.forceUnlock(ctx, l, picture.owners))
 }
 
 // Revoke is [Client.ForceUnlock] of the one holder with that [Holder.ID]. An id names one
@@ -46,11 +47,11 @@ func (c *Client) Revoke(ctx context.Context, name, holderID string) error {
 	id := strings.ToLower(strings.TrimSpace(holderID))
 	owner, wellFormed := wire.ParseOwner(holderIDEnd.ReplaceAllString(id, ""))
 	if !wellFormed || !holderIDEnd.MatchString(id) {
-		return failed("revoke", name, invalid("%.60q is not a holder's id: copy the whole id from the lock's status", holderID))
+		return failed("revoke", name, call.Invalid("%.60q is not a holder's id: copy the whole id from the lock's status", holderID))
 	}
 	l := &c.Mutex(name).lock
 	// A holder is told by its id alone, so one that holds another name must not be told.
-	return failed("revoke", name, l.part.forceUnlock(ctx, l, func(s survey) ([]wire.Owner, error) {
+	return failed("revoke", name, l.partition.forceUnlock(ctx, l, func(s picture) ([]wire.Owner, error) {
 		if s.showing(Holder{ID: id}) == 0 {
 			return nil, nil
 		}
@@ -59,8 +60,8 @@ func (c *Client) Revoke(ctx context.Context, name, holderID string) error {
 }
 
 // forceUnlock revokes the owners that choose finds.
-func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey) ([]wire.Owner, error)) error {
-	if err := l.usable(ctx); err != nil {
+func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(picture) ([]wire.Owner, error)) error {
+	if err := l.Usable(ctx); err != nil {
 		return err
 	}
 	s, err := p.findOwners(ctx, l)
@@ -81,7 +82,7 @@ func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey
 	// All must go, so it is enough to ask after one of them until that has gone.
 	for size, pause := 0, time.Millisecond; len(pending) > 0; {
 		if size == 0 {
-			if err := p.client.pause(ctx, pause); err != nil {
+			if err := p.Engine.Pause(ctx, pause); err != nil {
 				return fmt.Errorf("%w: %w", err, obstacle)
 			}
 			size, pause = 1, min(2*pause, maxRevokePause)
@@ -96,29 +97,29 @@ func (p *partition) forceUnlock(ctx context.Context, l *lock, choose func(survey
 	return nil
 }
 
-func (p *partition) askToRevoke(op wire.Op) *round {
-	r := p.newRead(op, p.All())
+func (p *partition) askToRevoke(op wire.Op) *call.Round {
+	r := p.NewRead(op, p.All())
 	r.Revokes = true
-	return r.post()
+	return r.Post()
 }
 
 // findOwners returns a survey with everybody who may hold l. Each valid lease has its
 // key on one of any nodes that are enough to go by, so it waits until there are such.
-func (p *partition) findOwners(ctx context.Context, l *lock) (survey, error) {
+func (p *partition) findOwners(ctx context.Context, l *lock) (picture, error) {
 	for {
 		r := p.askToRevoke(l.inspection())
-		var s survey
-		err := r.await(ctx, func(votes tally) bool {
-			s = p.readSurvey(r)
-			return s.sure() || votes.complete() || votes.lost()
+		var s picture
+		err := r.Await(ctx, func(votes claim.Tally) bool {
+			s = p.readPicture(r)
+			return s.sure() || votes.Complete() || votes.Lost()
 		})
 		switch {
 		case s.sure():
 			return s, nil
-		case r.tally().lost():
-			return s, r.noQuorum("answered")
+		case r.Tally().Lost():
+			return s, r.NoQuorum("answered")
 		case err == nil:
-			err = p.client.pause(ctx, maxRevokePause)
+			err = p.Engine.Pause(ctx, maxRevokePause)
 		}
 		if err != nil {
 			return s, fmt.Errorf("%w: %w", err, unsure(r))
@@ -126,13 +127,13 @@ func (p *partition) findOwners(ctx context.Context, l *lock) (survey, error) {
 	}
 }
 
-func (s survey) owners() ([]wire.Owner, error) {
+func (s picture) owners() ([]wire.Owner, error) {
 	owners := map[wire.Owner]bool{}
 	for _, holder := range slices.Concat(s.stored...) {
 		owners[holder.Owner] = true
 	}
 	if foreign := s.count(func(view NodeStatus) bool { return view.Foreign }); foreign >= claim.Majority(len(s.views)) || foreign > 0 && len(owners) == 0 {
-		return nil, invalid("the key was not written by this library, so it is left alone")
+		return nil, call.Invalid("the key was not written by this library, so it is left alone")
 	}
 	return slices.Collect(maps.Keys(owners)), nil
 }
@@ -141,18 +142,18 @@ func (s survey) owners() ([]wire.Owner, error) {
 // owners' tombstones and none of their keys. Their leases were then over, for good.
 func (p *partition) revoke(ctx context.Context, l *lock, owners wire.Owners) error {
 	guard := p.View().Guard
-	r := p.askToRevoke(wire.Op{Verb: wire.Revoke, Names: l.names, Details: owners, Life: guard})
+	r := p.askToRevoke(wire.Op{Verb: wire.Revoke, Names: l.Names, Details: owners, Life: guard})
 	cleared := false
-	err := r.await(ctx, func(votes tally) bool {
+	err := r.Await(ctx, func(votes claim.Tally) bool {
 		isClear := func(a voter.Answer) bool { return a.Err == nil && a.Reply == nil }
-		cleared = r.enough(isClear)
-		return cleared || votes.complete() || r.where(isClear).Count()+votes.pending() < votes.quorum()
+		cleared = r.Enough(isClear)
+		return cleared || votes.Complete() || r.Where(isClear).Count()+votes.Pending() < votes.Quorum()
 	})
 	switch {
-	case err == nil && cleared && r.began.Add(guard).After(p.client.now()): // Tombstones outlast that.
+	case err == nil && cleared && r.Start.Add(guard).After(p.Engine.Now()): // Tombstones outlast that.
 		return nil
-	case r.saying(wire.Remains) != 0:
+	case r.Saying(wire.Remains) != 0:
 		return fmt.Errorf("%w: the revoked holder has not released the lock yet", ErrHeld)
 	}
-	return r.notEnough("confirmed", nil)
+	return r.NotEnough("confirmed", nil)
 }

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/watch"
 	"github.com/redlock/redlock/internal/wire"
@@ -130,29 +131,29 @@ type viewer struct {
 // view returns a viewer of l, which must leave. It starts the name's feed if there is none.
 func (l *lock) view(ctx context.Context) (*viewer, error) {
 	c, fs := l.client, &l.client.feeds
-	if err := l.usable(ctx); err != nil {
+	if err := l.Usable(ctx); err != nil {
 		return nil, err
 	}
-	if !c.enter() {
+	if !c.engine.Enter() {
 		return nil, ErrClosed
 	}
-	defer c.busy.Done()
-	id := c.tickets.next(c.now(), c.id)
+	defer c.engine.Busy.Done()
+	id := c.engine.NewOwner(c.engine.Now())
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f := fs.byName[l.name]
+	f := fs.byName[l.Name]
 	if f == nil {
-		life, stop := context.WithCancel(c.life)
+		life, stop := context.WithCancel(c.engine.Life)
 		f = &feed{
-			feeds: fs, lock: l, id: id, stop: stop, changed: newSignal(), heard: newSignal(),
+			feeds: fs, lock: l, id: id, stop: stop, changed: call.NewSignal(), heard: call.NewSignal(),
 			log: watch.NewLog(len(c.dialers)), viewers: map[*viewer]struct{}{}, unsettled: claim.Never,
 		}
-		fs.byName[l.name], fs.byID[id] = f, f
-		c.busy.Go(func() { f.run(life) })
+		fs.byName[l.Name], fs.byID[id] = f, f
+		c.engine.Busy.Go(func() { f.run(life) })
 	} else {
-		nudge(f.changed)
+		call.Nudge(f.changed)
 	}
-	v := &viewer{feed: f, signal: newSignal()}
+	v := &viewer{feed: f, signal: call.NewSignal()}
 	f.viewers[v] = struct{}{}
 	return v, nil
 }
@@ -162,7 +163,7 @@ func (v *viewer) leave() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if delete(f.viewers, v); len(f.viewers) == 0 {
-		delete(f.byName, f.lock.name)
+		delete(f.byName, f.lock.Name)
 		delete(f.byID, f.id)
 		f.stop()
 	}
@@ -175,7 +176,7 @@ func (v *viewer) next(ctx context.Context) *scene {
 
 // await is next that also gives up at the timeout, or if the scene is not wanted yet.
 func (v *viewer) await(ctx context.Context, timeout <-chan time.Time, wanted func(*scene) bool) *scene {
-	for c := v.feed.lock.client; ctx.Err() == nil && !c.closed(); {
+	for c := v.feed.lock.client; ctx.Err() == nil && !c.engine.Closed(); {
 		v.feed.mu.Lock()
 		s, found := v.backlog.Peek()
 		if found && wanted(s) {
@@ -191,7 +192,7 @@ func (v *viewer) await(ctx context.Context, timeout <-chan time.Time, wanted fun
 		case <-timeout:
 			return nil
 		case <-ctx.Done():
-		case <-c.life.Done():
+		case <-c.engine.Life.Done():
 		}
 	}
 	return nil
@@ -204,8 +205,8 @@ func (fs *feeds) receive(from int, m wire.Message) {
 	if f := fs.byID[m.Owner]; f != nil {
 		f.log.Hear(from, m)
 		f.audible |= claim.Only(from)
-		if nudge(f.heard); m.News != wire.NewsEcho {
-			nudge(f.changed)
+		if call.Nudge(f.heard); m.News != wire.NewsEcho {
+			call.Nudge(f.changed)
 		}
 	}
 }
@@ -215,16 +216,16 @@ func (fs *feeds) lookAgain() {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range fs.byID {
-		nudge(f.changed)
+		call.Nudge(f.changed)
 	}
 }
 
 func (f *feed) run(ctx context.Context) {
-	c, part := f.lock.client, f.lock.part
+	c, part := f.lock.client, f.lock.Part
 	for ctx.Err() == nil {
 		least, most := f.step(ctx)
 		due := time.NewTimer(most)
-		if c.pause(ctx, least) == nil {
+		if c.engine.Pause(ctx, least) == nil {
 			select {
 			case <-f.changed:
 			case <-due.C:
@@ -233,14 +234,14 @@ func (f *feed) run(ctx context.Context) {
 		}
 		due.Stop()
 	}
-	r := newRound(part.Panel, c.now(), f.op())
-	r.signal = newSignal()
-	r.post().awaitStragglers(context.Background(), c.now()) // An entry that this misses expires.
+	r := part.NewRound(c.engine.Now(), f.op())
+	r.Signal = call.NewSignal()
+	r.Post().AwaitStragglers(context.Background(), c.engine.Now()) // An entry that this misses expires.
 }
 
 // op is the operation that removes the feed's entry.
 func (f *feed) op() wire.Op {
-	return wire.Op{Verb: wire.Watch, Names: f.lock.names, Value: wire.Value{Kind: wire.Mutex, Owner: f.id}}
+	return wire.Op{Verb: wire.Watch, Names: f.lock.Names, Value: wire.Value{Kind: wire.Mutex, Owner: f.id}}
 }
 
 // nextLook returns an operation that inspects the lock and keeps the feed's entry, and its number.
@@ -318,7 +319,7 @@ func (f *feed) await(ctx context.Context, done func() bool) {
 // settled, it may be half of a change: it is held back for a while, and report returns false.
 func (f *feed) report(ctx context.Context, look uint64, present *scene, settled bool) bool {
 	c := f.lock.client
-	now := c.now().Mono
+	now := c.engine.Now().Mono
 	f.unsettled = min(f.unsettled, now)
 	show := settled || present.equals(f.shown) || now-f.unsettled >= settling
 	var found watch.Place
@@ -331,7 +332,7 @@ func (f *feed) report(ctx context.Context, look uint64, present *scene, settled 
 			f.show(newScene(between, nil, wire.Holder{}), look-1)
 		}
 		if watch.PlaceOf(term.Holder) != found {
-			holder := holderOf(term.Holder, f.lock.bucket)
+			holder := holderOf(term.Holder, f.lock.Bucket)
 			holder.Nodes = term.Nodes
 			between.Held, between.Holders, between.TimeLeft = true, []Holder{holder}, holder.TimeLeft
 			f.show(newScene(between, nil, term.Holder), look-1)
@@ -353,10 +354,10 @@ func (f *feed) termsBefore(ctx context.Context, look uint64, found watch.Place) 
 	reached := f.log.Reached(look, found)
 	open := f.log.Open(reached)
 	f.mu.Unlock()
-	if part := f.lock.part; open {
+	if part := f.lock.Part; open {
 		op, next := f.nextLook()
 		reachable := part.Reachable()
-		part.newRead(op, part.All()).post()
+		part.NewRead(op, part.All()).Post()
 		f.await(ctx, func() bool { return !f.log.Open(reached) || reachable&^f.log.Echoed(next) == 0 })
 	}
 	f.mu.Lock()
@@ -367,14 +368,14 @@ func (f *feed) termsBefore(ctx context.Context, look uint64, found watch.Place) 
 // show gives a scene to the viewers that were there for that look.
 func (f *feed) show(s *scene, look uint64) {
 	changed := !s.equals(f.shown)
-	f.shown, f.lastSole, s.at = s, cmp.Or(s.sole, f.lastSole), f.lock.client.now().Mono
+	f.shown, f.lastSole, s.at = s, cmp.Or(s.sole, f.lastSole), f.lock.Engine.Now().Mono
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for v := range f.viewers {
 		if v.firstLook != 0 && v.firstLook <= look && (changed || !v.started) {
 			v.backlog.Push(s, 1+len(s.status.Holders)+len(s.status.Queue))
 			v.started = true
-			nudge(v.signal)
+			call.Nudge(v.signal)
 		}
 	}
 }

@@ -42,7 +42,7 @@ func TestOperationsBehindABatchDoNotWaitForItsAnswer(t *testing.T) {
 }
 
 func TestEachOperationGetsItsOwnReport(t *testing.T) {
-	onStage(t, script{}, func(t *testing.T, s *stage) {
+	onStage(t, script{}, func(_ *testing.T, s *stage) {
 		s.send("a", "b", "c", "d").reply("*3\r\n" + bulks("1", "overruled") + bulks("3", "for", "c") + bulks("1", "for", "a"))
 		s.wantVerdict("for a", "a")
 		s.wantVerdict("for c", "c")

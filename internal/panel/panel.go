@@ -35,7 +35,6 @@ type Panel struct {
 	sender   sender
 	checker  checker
 	view     atomic.Pointer[View]
-	closing  atomic.Bool
 
 	witnesses  []*Panel // See witness.go.
 	dependents []*Panel // Those that have this one as a witness.
@@ -74,12 +73,6 @@ func (p *Panel) Start() {
 		v.Start()
 	}
 }
-
-// BeginClosing makes Closing true. Requests are still sent until Close.
-func (p *Panel) BeginClosing() { p.closing.Store(true) }
-
-// Closing reports whether the client has begun to close.
-func (p *Panel) Closing() bool { return p.closing.Load() }
 
 // Close drops the connections, and fails every request that has no answer yet.
 func (p *Panel) Close() {

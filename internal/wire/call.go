@@ -28,7 +28,8 @@ func firstRun(ops []*Op) run {
 	_, wakeOnly := first.Details.(WakeOnly)
 	for _, op := range ops[1:min(len(ops), maxRun)] {
 		_, also := op.Details.(WakeOnly)
-		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || (op.Details != nil || first.Details != nil) && !(wakeOnly && also) {
+		alike := op.Details == nil && first.Details == nil || wakeOnly && also
+		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || !alike {
 			break
 		}
 		same := op.Names[0] == ops[count-1].Names[0]

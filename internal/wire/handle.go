@@ -45,7 +45,7 @@ var handleValuePattern = regexp.MustCompile(`^rl1:([xm]):([0-9a-f:]+):([0-9]{16}
 func (h *Handle) String() string {
 	v := &h.Value
 	text, _ := json.Marshal(storedHandle{ // Bytes and integers cannot fail.
-		fmt.Appendf(nil, handleValue, v.Kind, v.Owner, v.Fence, v.Label), []byte(h.Names),
+		fmt.Appendf(nil, handleValue, byte(v.Kind), v.Owner, v.Fence, v.Label), []byte(h.Names),
 		Milliseconds(h.At), Milliseconds(h.Life), Milliseconds(h.HoldUntil), Milliseconds(v.Since),
 	})
 	return handlePrefix + base64.RawURLEncoding.EncodeToString(text)

@@ -34,7 +34,7 @@ const meta, escape = "~", "~="
 // isPlain reports whether the key that is prefix and name is its own field.
 func isPlain(prefix, name string) bool {
 	rest, begins := strings.CutPrefix("record", prefix)
-	return !(begins && rest == name) && !strings.HasPrefix(cmp.Or(prefix, name), meta)
+	return (!begins || rest != name) && !strings.HasPrefix(cmp.Or(prefix, name), meta)
 }
 
 // KeyOf returns the lock key whose record a field of the state hash is, if it is one.
@@ -71,6 +71,8 @@ const (
 	Quiet = 10 * time.Second
 	// Unfinished is the Identity in a refusal that only asks to try again: the node is still removing dead holders or waiters.
 	Unfinished = "unfinished"
+	// MaxLife is the longest that a key may be asked to last.
+	MaxLife = 365 * 24 * time.Hour
 	// MaxPermits is the largest size of a semaphore.
 	MaxPermits = 10000
 	// budget is how much a script may do for crowds, in units of a few microseconds.

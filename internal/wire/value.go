@@ -22,6 +22,11 @@ const (
 	Election  Kind = 'e'
 )
 
+// String is the kind's name in the API.
+func (k Kind) String() string { return kindNames[k] }
+
+var kindNames = [256]string{Mutex: "mutex", Multi: "multi", Read: "read", Semaphore: "semaphore", Election: "election"}
+
 // Shared reports whether several may hold a name at once.
 func (k Kind) Shared() bool { return k == Read || k == Semaphore }
 
@@ -144,7 +149,7 @@ func ParseValue(text string) (Value, error) {
 // parseValue skips the texts that it does not know.
 func parseValue(text string, n *numbers) (v Value) {
 	const ownerStart = len(tag + "x:")
-	if len(text) <= ownerStart+ownerLen || !strings.HasPrefix(text, tag) || !strings.Contains("xmrse", text[len(tag):len(tag)+1]) {
+	if len(text) <= ownerStart+ownerLen || !strings.HasPrefix(text, tag) || kindNames[Kind(text[len(tag)])] == "" {
 		n.bad = true
 		return v
 	}

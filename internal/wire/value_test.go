@@ -90,7 +90,7 @@ func TestDamagedValueIsRefusedOrReadWithinItsBounds(t *testing.T) {
 		value := whole.String()
 		cut := s.IntN(len(value))
 		damaged := value[:cut] + anyText(s)
-		if got, err := ParseValue(damaged); err == nil && !(strings.Contains(damaged, got.Proclaimed) && strings.Contains(damaged, got.Label)) {
+		if got, err := ParseValue(damaged); err == nil && (!strings.Contains(damaged, got.Proclaimed) || !strings.Contains(damaged, got.Label)) {
 			t.Fatalf("%q reads as %+v", damaged, got)
 		}
 		for _, foreign := range []string{value[:cut], "rl1" + value[3:], "rl2:?" + value[5:], value[:fenceStart] + "-" + value[fenceStart+1:]} {

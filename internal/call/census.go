@@ -1,7 +1,4 @@
-package redlock
-
-// Counting a semaphore's holders, where the grants alone do not show that a permit fits; see
-// internal/claim/permits.go. One census serves all of a client's calls on a name that wait for one.
+package call
 
 import (
 	"context"
@@ -13,6 +10,9 @@ import (
 	"github.com/redlock/redlock/internal/wire"
 )
 
+// Counting a semaphore's holders, where the grants alone do not show that a permit fits; see
+// internal/claim/permits.go. One census serves all of a client's calls on a name that wait for one.
+
 // maxCensuses is how often a permit is counted before it gives its seats back. The youngest
 // gives up one sooner. One census could see a release that is still on its way.
 const maxCensuses = 3
@@ -20,7 +20,7 @@ const maxCensuses = 3
 type census struct {
 	done chan struct{} // The rest may be read once it is closed.
 	claim.Census
-	round *round
+	round *Round
 }
 
 // censuses has an entry for each name of which one is being taken: the next, or nil if nobody waits for that.
@@ -31,7 +31,7 @@ type censuses struct {
 
 // count reports whether the attempt, which has a majority, fits beside the other holders.
 func (c *call) count(ctx context.Context) (fits bool, err error) {
-	if c.lock.terms.Size == 0 || c.awaitLastGrants(ctx) {
+	if c.lock.Terms.Size == 0 || c.awaitLastGrants(ctx) {
 		return true, nil
 	}
 	a := c.attempt
@@ -43,9 +43,9 @@ func (c *call) count(ctx context.Context) (fits bool, err error) {
 		select {
 		case <-s.done:
 		case <-ctx.Done():
-		case <-c.client.life.Done():
+		case <-c.engine.Life.Done():
 		}
-		if ctx.Err() != nil || c.client.closed() {
+		if ctx.Err() != nil || c.engine.Closed() {
 			return false, c.stopped(ctx)
 		}
 		now = a.enter()
@@ -55,7 +55,7 @@ func (c *call) count(ctx context.Context) (fits bool, err error) {
 		case claim.Fits:
 			return true, nil
 		case claim.Uncounted:
-			c.obstacle, c.full = s.round.notEnough("listed the holders", lostKey), false
+			c.obstacle, c.full = s.round.NotEnough("listed the holders", LostKey), false
 		case claim.Youngest:
 			left = min(left, maxCensuses-1)
 		}
@@ -65,7 +65,7 @@ func (c *call) count(ctx context.Context) (fits bool, err error) {
 
 // awaitLastGrants gives the slower nodes a moment, and reports whether the grants make a census needless.
 func (c *call) awaitLastGrants(ctx context.Context) (counted bool) {
-	a, part := c.attempt, c.lock.part
+	a, part := c.attempt, c.lock.Part
 	var moment <-chan time.Time
 	for {
 		now := a.enter()
@@ -87,48 +87,48 @@ func (c *call) awaitLastGrants(ctx context.Context) (counted bool) {
 }
 
 // joinCensus returns one that has not begun yet.
-func (l *lock) joinCensus() *census {
-	all := &l.part.censuses
+func (l *Spec) joinCensus() *census {
+	all := &l.Part.censuses
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	s, running := all.next[l.name]
+	s, running := all.next[l.Name]
 	if s == nil {
 		s = &census{done: make(chan struct{})}
-		all.next[l.name] = s
+		all.next[l.Name] = s
 	}
 	if !running {
-		l.client.busy.Go(l.takeCensuses)
+		l.Engine.Busy.Go(l.takeCensuses)
 	}
 	return s
 }
 
 // takeCensuses runs until nobody waits for one.
-func (l *lock) takeCensuses() {
-	for all := &l.part.censuses; ; {
+func (l *Spec) takeCensuses() {
+	for all := &l.Part.censuses; ; {
 		all.mu.Lock()
-		s := all.next[l.name]
-		if all.next[l.name] = nil; s == nil {
-			delete(all.next, l.name)
+		s := all.next[l.Name]
+		if all.next[l.Name] = nil; s == nil {
+			delete(all.next, l.Name)
 		}
 		if all.mu.Unlock(); s == nil {
 			return
 		}
-		l.take(s)
+		l.takeCensus(s)
 		close(s.done)
 	}
 }
 
-// take waits a little for the last nodes, as each answer can rule a holder out.
-func (l *lock) take(s *census) {
-	client, r := l.client, l.part.newRead(wire.Op{Verb: wire.Count, Names: l.names}, l.part.All())
+// takeCensus waits a little for the last nodes, as each answer can rule a holder out.
+func (l *Spec) takeCensus(s *census) {
+	engine, r := l.Engine, l.Part.NewRead(wire.Op{Verb: wire.Count, Names: l.Names}, l.Part.All())
 	r.Urgency, s.round = panel.FollowUp, r
-	_ = r.post().await(client.life, func(votes tally) bool { return r.enough(knowsHolders) || votes.lost() || votes.complete() }) // Close ends the calls too.
-	grace, cancel := context.WithTimeout(client.life, client.now().Mono-r.began.Mono)
+	_ = r.Post().Await(engine.Life, func(votes claim.Tally) bool { return r.Enough(KnowsHolders) || votes.Lost() || votes.Complete() }) // Close ends the calls too.
+	grace, cancel := context.WithTimeout(engine.Life, engine.Now().Mono-r.Start.Mono)
 	defer cancel()
-	_ = r.await(grace, tally.complete)
-	_, answers := r.snapshot()
+	_ = r.Await(grace, claim.Tally.Complete)
+	_, answers := r.Snapshot()
 	for i, a := range answers {
-		if a.Reply == nil || !counting(knowsHolders, claim.OnTrial)(a) {
+		if a.Reply == nil || !Counting(KnowsHolders, claim.OnTrial)(a) {
 			continue
 		}
 		s.Lapses[i], s.Gone = a.Reply.Lapses, max(s.Gone, a.Reply.Gone)
@@ -136,5 +136,5 @@ func (l *lock) take(s *census) {
 			s.Add(i, holder.Owner.String(), int(holder.Weight))
 		}
 	}
-	client.fences.observe(s.Gone)
+	engine.fences.observe(s.Gone)
 }

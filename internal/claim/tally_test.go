@@ -1,11 +1,11 @@
-package redlock
+package claim
 
 import "testing"
 
 // futures calls visit with every count that the round could end on.
-func futures(votes tally, visit func(yes, no int)) {
-	for yes := votes.yes; yes <= votes.nodes; yes++ {
-		for no := votes.no; yes+no+votes.failed <= votes.nodes; no++ {
+func futures(votes Tally, visit func(yes, no int)) {
+	for yes := votes.Yes; yes <= votes.Nodes; yes++ {
+		for no := votes.No; yes+no+votes.Failed <= votes.Nodes; no++ {
 			visit(yes, no)
 		}
 	}
@@ -17,8 +17,8 @@ func TestTallyAgreesWithPlayingOutEveryFuture(t *testing.T) {
 	type verdicts struct{ won, lost, decided, reached, unreachable, complete bool }
 	for nodes := 1; nodes <= MaxNodes; nodes++ {
 		for code := range (nodes + 1) * (nodes + 1) * (nodes + 1) {
-			votes := tally{nodes, code % (nodes + 1), code / (nodes + 1) % (nodes + 1), code / (nodes + 1) / (nodes + 1)}
-			if votes.yes+votes.no+votes.failed > nodes {
+			votes := Tally{nodes, code % (nodes + 1), code / (nodes + 1) % (nodes + 1), code / (nodes + 1) / (nodes + 1)}
+			if votes.Yes+votes.No+votes.Failed > nodes {
 				continue
 			}
 			var all, won, reached int
@@ -32,7 +32,7 @@ func TestTallyAgreesWithPlayingOutEveryFuture(t *testing.T) {
 				}
 			})
 			want := verdicts{won == all, won == 0, won == all || won == 0, reached == all, reached == 0, all == 1}
-			got := verdicts{votes.won(), votes.lost(), votes.decided(), votes.reached(), votes.unreachable(), votes.complete()}
+			got := verdicts{votes.Won(), votes.Lost(), votes.Decided(), votes.Reached(), votes.Unreachable(), votes.Complete()}
 			if got != want {
 				t.Fatalf("%+v: got %+v, want %+v", votes, got, want)
 			}

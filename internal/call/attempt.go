@@ -1,10 +1,4 @@
-package redlock
-
-// An attempt is one try at a lock under an owner of its own, and the leases that
-// come of it if it wins. Its claim decides what each event means. This file feeds
-// the claim under the attempt's mutex, and acts on the effects after unlocking.
-//
-// An owner is never used again, so a late release can never hit a later attempt.
+package call
 
 import (
 	"cmp"
@@ -20,17 +14,23 @@ import (
 	"github.com/redlock/redlock/internal/wire"
 )
 
+// An attempt is one try at a lock under an owner of its own, and the leases that
+// come of it if it wins. Its claim decides what each event means. This file feeds
+// the claim under the attempt's mutex, and acts on the effects after unlocking.
+//
+// An owner is never used again, so a late release can never hit a later attempt.
+
 var (
 	errLate    = errors.New("answered so late that the lease had already expired: use a longer TTL")
 	errLostKey = errors.New("has lost the key of a lease that may still be valid")
 )
 
 type attempt struct {
-	lock    *lock
+	lock    *Spec
 	owner   wire.Owner // Constant once something has been sent.
 	visit   watchdog.Entry
 	reached claim.NodeSet        // The panel's: the nodes that may have run something for it.
-	changed atomic.Pointer[lock] // Set under mu, by Downgrade and Proclaim.
+	changed atomic.Pointer[Spec] // Set under mu, by Downgrade and Proclaim.
 	over    atomic.Bool          // It was abandoned, or its leases have ended.
 
 	mu    sync.Mutex
@@ -40,7 +40,7 @@ type attempt struct {
 	// While it asks.
 	signal      chan struct{} // Wakes its lock call.
 	mayShare    bool          // It is its call's first, and may take the owner of one that leaves with it.
-	latest      *round        // No earlier acquire may be sent any more.
+	latest      *Round        // No earlier acquire may be sent any more.
 	firstWriter uint64        // For a reader: the earliest arrival of another kind that a node has in line, or 0.
 	sent        bool          // Something has left for the nodes.
 
@@ -56,10 +56,10 @@ type attempt struct {
 	finished []*contexts // Of the leases that have ended since mu was locked.
 }
 
-func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
-	a := &attempt{lock: l, signal: signal, claim: claim.New(&l.terms, &l.part.View().Rule)}
+func newAttempt(l *Spec, owner wire.Owner, signal chan struct{}) *attempt {
+	a := &attempt{lock: l, signal: signal, claim: claim.New(&l.Terms, &l.Part.View().Rule)}
 	a.visit.Lease, a.first.attempt = a, a
-	l.client.register(a, owner)
+	l.Engine.register(a, owner)
 	return a
 }
 
@@ -67,8 +67,8 @@ func newAttempt(l *lock, owner wire.Owner, signal chan struct{}) *attempt {
 // take another lock or run users' code.
 func (a *attempt) enter() claim.Instant {
 	a.mu.Lock()
-	a.claim.Follow(&a.lock.part.View().Rule)
-	return a.lock.client.now()
+	a.claim.Follow(&a.lock.Part.View().Rule)
+	return a.lock.Engine.Now()
 }
 
 // leave unlocks a, and carries out what has been decided meanwhile. When it
@@ -91,51 +91,51 @@ func (a *attempt) leave(now claim.Instant) {
 	a.finished, a.endings = nil, nil
 	a.mu.Unlock()
 
-	client := a.lock.client
+	engine := a.lock.Engine
 	for _, contexts := range finished {
 		contexts.end()
 	}
 	if effects.Wake {
-		nudge(signal)
+		Nudge(signal)
 	}
 	if effects.Review {
-		client.watchdog.Schedule(&a.visit, effects.Due, effects.Slack)
+		engine.Watchdog.Schedule(&a.visit, effects.Due, effects.Slack)
 	}
 	if effects.Renew {
 		a.renew(until, nil)
 	}
 	for _, ending := range endings {
-		a.lock.observeEnd(held, ending)
+		engine.Report.Ended(a.lock, held, ending)
 	}
 	if effects.Ended {
 		if !shared {
-			a.lock.observeEnd(held, loss)
+			engine.Report.Ended(a.lock, held, loss)
 		}
-		client.watchdog.Forget(&a.visit)
-		client.unregister(a)
+		engine.Watchdog.Forget(&a.visit)
+		engine.unregister(a)
 	}
 	// The nodes keep such a lock from rivals until they hear that its holder has stopped.
 	// Its contexts have ended by now: Lease.Context promises that.
-	if effects.Ended && (phase == claim.Revoked || phase == claim.Gone) && client.enter() {
+	if effects.Ended && (phase == claim.Revoked || phase == claim.Gone) && engine.Enter() {
 		a.release(now, wire.Release).postRelease()
-		client.busy.Done()
+		engine.Busy.Done()
 	}
 }
 
 // held is the lock as it is held now.
-func (a *attempt) held() *lock { return cmp.Or(a.changed.Load(), a.lock) }
+func (a *attempt) held() *Spec { return cmp.Or(a.changed.Load(), a.lock) }
 
 // lossErr is why the leases were lost, or nil if they were not. It needs a.mu.
 func (a *attempt) lossErr() error {
 	if a.loss == nil {
-		a.loss = failed("hold", a.lock.name, lossReasons[a.claim.Phase()])
+		a.loss = a.lock.Engine.Report.Failed("hold", a.lock.Name, lossReasons[a.claim.Phase()])
 	}
 	return a.loss
 }
 
 // Visit is the watchdog's.
 func (a *attempt) Visit(force bool) {
-	reachable := a.lock.part.Reachable()
+	reachable := a.lock.Part.Reachable()
 	now := a.enter()
 	a.claim.Review(now, force, reachable)
 	a.leave(now)
@@ -149,7 +149,7 @@ func (a *attempt) receive(from int, m wire.Message, trustedSince time.Duration) 
 		}
 		return
 	}
-	a.lock.client.fences.observe(max(m.Floor, m.Fence))
+	a.lock.Engine.fences.observe(max(m.Floor, m.Fence))
 	now := a.enter()
 	if m.News == wire.NewsGrant && m.Owner == a.owner {
 		a.claim.HandOff(now, from, m.Proposal, a.offerOf(m.Grant, now), trustedSince)
@@ -165,10 +165,10 @@ func (a *attempt) offerOf(grant wire.Grant, now claim.Instant) claim.Offer {
 	if grant.FirstWriter != 0 {
 		a.firstWriter = min(cmp.Or(a.firstWriter, grant.FirstWriter), grant.FirstWriter)
 	}
-	least, _ := a.lock.part.fenceLead(now)
+	least, _ := a.lock.Part.fenceLead(now)
 	offer := claim.Offer{Floor: max(grant.Floor, least), Fence: grant.Fence, Since: grant.Since}
-	if a.lock.terms.Size > 0 {
-		offer.Company = claim.Company{Digest: grant.Digest, Lapses: grant.Lapses, Quiet: a.lock.client.validity(grant.Quiet)}
+	if a.lock.Terms.Size > 0 {
+		offer.Company = claim.Company{Digest: grant.Digest, Lapses: grant.Lapses, Quiet: a.lock.Engine.Validity(grant.Quiet)}
 	}
 	return offer
 }
@@ -189,19 +189,19 @@ func (a *attempt) interrupt() {
 }
 
 // newRound returns a round whose operation has the attempt's value.
-func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *round {
+func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *Round {
 	l := a.held()
-	r := newRound(l.part.Panel, now, wire.Op{Verb: verb, Names: l.names, Value: l.value(a.owner, win)})
+	r := l.Part.NewRound(now, wire.Op{Verb: verb, Names: l.Names, Value: l.value(a.owner, win)})
 	r.Reached, r.Locks, r.Obsolete = &a.reached, true, &a.over
 	return r
 }
 
 // hear applies an answer to an acquire or a renewal, and returns it as it counts.
-func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
+func (a *attempt) hear(r *Round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
 	if answer.Plain() && a.over.Load() { // The last nodes often answer after the unlock.
 		return answer
 	}
-	client := a.lock.client
+	engine := a.lock.Engine
 	vote, grant := claim.Vote{Until: r.sent.Add(r.validity)}, wire.Grant{Floor: claim.UnknownFloor, Fence: r.Value.Fence}
 	if r.Verb != wire.Confirm { // A plain yes says that the name's mark was lower, and that nobody else was there.
 		grant.Floor, grant.Terms = grant.Fence-1, wire.Alone
@@ -210,7 +210,7 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter
 	if doubt := answer.Doubt; doubt != nil {
 		vote.Weight, vote.Outlast, cause = doubt.Weight, doubt.Outlast, doubt.Cause
 		if doubt.Horizon != (claim.Instant{}) {
-			vote.Until = claim.Earlier(vote.Until, doubt.Horizon.Add(client.validity(a.lock.terms.Guard)))
+			vote.Until = claim.Earlier(vote.Until, doubt.Horizon.Add(engine.Validity(a.lock.Terms.Guard)))
 		}
 	}
 	switch reply := answer.Reply; {
@@ -229,14 +229,14 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter
 	case answer.Says(wire.Reclaimed):
 		vote.Weight, cause = claim.OnlyExtends, errLostKey
 	case answer.Says(wire.Granted):
-		client.fences.observe(max(reply.Floor, reply.Fence))
+		engine.fences.observe(max(reply.Floor, reply.Fence))
 		grant = reply.Grant
 	case reply != nil:
 		return voter.Answer{Err: wire.Nonsense([]string{string(reply.Word)})}
 	}
 	now := a.enter()
 	grant.Since = cmp.Or(grant.Since, r.Value.Since)
-	vote.Offer = a.offerOf(grant, now).AsOf(r.sent, a.lock.terms.Guard)
+	vote.Offer = a.offerOf(grant, now).AsOf(r.sent, a.lock.Terms.Guard)
 	if !a.claim.Confirm(now, nodes, vote) {
 		answer = voter.Answer{Err: cause, Doubt: answer.Doubt}
 	}
@@ -247,7 +247,7 @@ func (a *attempt) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter
 // asker listens to the rounds of an attempt that has not won.
 type asker struct{ *attempt }
 
-func (a asker) prepare(r *round, now claim.Instant) bool {
+func (a asker) prepare(r *Round, now claim.Instant) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// Only queueing must not be skipped: the give-back of the attempt before counts on it.
@@ -256,11 +256,11 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 	}
 	l := a.lock
 	if r.Value.Since = now.Wall.Truncate(time.Millisecond); r.Value.Fence == 0 {
-		r.Value.Fence = l.part.proposeFence(r, now, l.bucket)
+		r.Value.Fence = l.Part.proposeFence(r, now, l.Bucket)
 	}
 	if a.mayShare && !a.sent {
-		if r.Value.Owner = l.part.shareOwner(r.Value); r.Value.Owner != a.owner {
-			l.client.register(a.attempt, r.Value.Owner)
+		if r.Value.Owner = l.Part.shareOwner(r.Value); r.Value.Owner != a.owner {
+			l.Engine.register(a.attempt, r.Value.Owner)
 		}
 	}
 	if r.Verb == wire.Take || r.Verb == wire.Queue {
@@ -269,27 +269,27 @@ func (a asker) prepare(r *round, now claim.Instant) bool {
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, r.Verb != wire.Queue)
 	}
-	r.sent, r.validity, a.sent = now, a.lock.terms.Validity, true
+	r.sent, r.validity, a.sent = now, a.lock.Terms.Validity, true
 	return true
 }
 
-func (a asker) hear(r *round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
+func (a asker) hear(r *Round, nodes claim.NodeSet, answer voter.Answer) voter.Answer {
 	if r.Verb == wire.Queue {
 		return answer
 	}
 	return a.attempt.hear(r, nodes, answer)
 }
 
-func (asker) counted(*round, tally, tally) {}
+func (asker) counted(*Round, claim.Tally, claim.Tally) {}
 
 // renew posts a renewal of a lease that is valid until then. One without a
 // signal is the watchdog's.
-func (a *attempt) renew(until claim.Instant, signal chan struct{}) *round {
-	r := a.newRound(a.lock.client.now(), wire.Confirm, a.win)
-	r.Urgency, r.Deadline, r.listener, r.signal = panel.Renewal, until.Mono, renewer{a}, signal
-	r.Heavy = a.lock.kind.Shared() || a.lock.kind == wire.Multi
-	r.Unhurried = signal == nil && until.Left(r.began) > time.Second
-	return r.post()
+func (a *attempt) renew(until claim.Instant, signal chan struct{}) *Round {
+	r := a.newRound(a.lock.Engine.Now(), wire.Confirm, a.win)
+	r.Urgency, r.Deadline, r.listener, r.Signal = panel.Renewal, until.Mono, renewer{a}, signal
+	r.Heavy = a.lock.Kind.Shared() || a.lock.Kind == wire.Multi
+	r.Unhurried = signal == nil && until.Left(r.Start) > time.Second
+	return r.Post()
 }
 
 // renewer listens to renewals.
@@ -297,18 +297,18 @@ type renewer struct{ *attempt }
 
 // prepare drops the renewal if the lease is over or too near its end. Otherwise
 // it has it spread to the nodes without a live deadline.
-func (a renewer) prepare(r *round, sent claim.Instant) bool {
+func (a renewer) prepare(r *Round, sent claim.Instant) bool {
 	now := a.enter()
 	defer a.leave(now)
 	life := a.claim.Life(sent)
-	if r.sent, r.validity = sent, a.lock.client.validity(life); !a.claim.Tick(now) || r.validity <= 0 {
+	if r.sent, r.validity = sent, a.lock.Engine.Validity(life); !a.claim.Tick(now) || r.validity <= 0 {
 		return false
 	}
 	r.Life, r.SpreadTo = max(life, a.claim.HoldLeft(sent)), r.To&^a.claim.Live(now)
 	l := a.held()
 	r.Value = l.value(a.owner, a.win)
-	if l.kind != a.lock.kind {
-		r.HandOn = a.lock.part.proposeFence(r, sent, l.bucket) // For the readers that it lets in.
+	if l.Kind != a.lock.Kind {
+		r.HandOn = a.lock.Part.proposeFence(r, sent, l.Bucket) // For the readers that it lets in.
 	}
 	a.claim.Renewing(sent)
 	return true
@@ -317,13 +317,17 @@ func (a renewer) prepare(r *round, sent claim.Instant) bool {
 // counted has a failed renewal tried again. A key found gone is spread again, but
 // only once the round shows that the lease survives: if it is gone from a
 // majority, it must stay gone.
-func (a renewer) counted(r *round, before, after tally) {
+func (a renewer) counted(r *Round, before, after claim.Tally) {
 	// A failure is reported last, when every node's cause is known.
-	if r.signal == nil && (after.won() && !before.won() || after.lost() && after.complete() && !r.dropped()) {
-		a.lock.observeRenewal(r, after.won())
+	if r.Signal == nil && (after.Won() && !before.Won() || after.Lost() && after.Complete() && !r.dropped()) {
+		var failure func() error
+		if !after.Won() {
+			failure = func() error { return r.NoQuorum("confirmed") }
+		}
+		a.lock.Engine.Report.Renewed(a.lock, failure)
 	}
-	retry := after.lost() && !before.lost() && r.validity > 0
-	spread := after.no > 0 && (after.won() || after.complete()) && r.saying(wire.Gone)&^r.SpreadTo != 0
+	retry := after.Lost() && !before.Lost() && r.validity > 0
+	spread := after.No > 0 && (after.Won() || after.Complete()) && r.Saying(wire.Gone)&^r.SpreadTo != 0
 	if !retry && !spread {
 		return
 	}

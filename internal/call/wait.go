@@ -1,36 +1,37 @@
-package redlock
-
-// Waiting in line on the nodes. Only the heads of this client's line for a lock ask
-// them. An acquire that is refused leaves a queue entry; a release then hands it the
-// key or wakes it. The heartbeat covers the messages that are lost and the holders that send none.
+package call
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
-// pollInterval keeps a waiter within half a second of a lock that frees silently.
-const pollInterval = 300 * time.Millisecond
+// Waiting in line on the nodes. Only the heads of this client's line for a lock ask
+// them. An acquire that is refused leaves a queue entry; a release then hands it the
+// key or wakes it. The heartbeat covers the messages that are lost and the holders that send none.
+
+// PollInterval keeps a waiter within half a second of a lock that frees silently.
+const PollInterval = 300 * time.Millisecond
 
 var errUnanswered = fmt.Errorf("%w: a majority has not answered yet", ErrNoQuorum)
 
 // wait acquires the lock in its turn.
 func (c *call) wait(ctx context.Context) (err error) {
-	if c.lock.bounded {
+	if c.lock.Bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, c.lock.wait)
+		ctx, cancel = context.WithTimeout(ctx, c.lock.Wait)
 		defer cancel()
 	}
-	lines := &c.client.lines
+	lines := &c.engine.lines
 	c.head.Signal = c.signal
 	c.place.Key, c.place.Arrival, c.place.Signal = c.lineKey(), c.owner.Arrival, c.signal
 	if c.followed = lines.Join(&c.place) == line.Following; c.followed {
@@ -39,11 +40,11 @@ func (c *call) wait(ctx context.Context) (err error) {
 		}
 	}
 	err = c.waitOnNodes(ctx)
-	if c.lock.part.awaited.Remove(&c.head); err != nil {
+	if c.lock.Part.awaited.Remove(&c.head); err != nil {
 		lines.Leave(&c.place, nil)
 		return err
 	}
-	if a := c.attempt; c.lock.kind == wire.Read {
+	if a := c.attempt; c.lock.Kind == wire.Read {
 		// Those that came after the request left, or after a writer, would pass that writer.
 		a.mu.Lock()
 		before := a.claim.LastSent().Microseconds() + 1
@@ -59,27 +60,27 @@ func (c *call) wait(ctx context.Context) (err error) {
 // once. Readers wait together if one grant would suit them all.
 func (c *call) lineKey() line.Key {
 	l := c.lock
-	key := line.Key{Names: l.line}
-	switch terms := &l.terms; {
-	case l.kind == wire.Semaphore:
-		key.MoreHeads = l.permits - 1
-	case l.kind == wire.Read && (terms.Fixed || terms.MinHold > 0 || terms.MaxHold > 0):
+	key := line.Key{Names: l.Line}
+	switch terms := &l.Terms; {
+	case l.Kind == wire.Semaphore:
+		key.MoreHeads = l.Permits - 1
+	case l.Kind == wire.Read && (terms.Fixed || terms.MinHold > 0 || terms.MaxHold > 0):
 		key.Readers.Alone = c.owner.Call()
-	case l.kind == wire.Read:
-		key.Readers = line.Readers{Label: l.label, TTL: int64(terms.TTL)}
+	case l.Kind == wire.Read:
+		key.Readers = line.Readers{Label: l.Label, TTL: int64(terms.TTL)}
 	}
 	return key
 }
 
 // follow waits until c heads its line, or else has a share of a grant or an error.
 func (c *call) follow(ctx context.Context) (heading bool, err error) {
-	for done, began := ctx.Done(), c.client.now().Mono; ; {
+	for done, began := ctx.Done(), c.engine.Now().Mono; ; {
 		select {
 		case <-c.signal:
 		case <-done:
 		}
-		giveUp := c.client.closed() || ctx.Err() != nil
-		state := c.client.lines.Look(&c.place, giveUp)
+		giveUp := c.engine.Closed() || ctx.Err() != nil
+		state := c.engine.lines.Look(&c.place, giveUp)
 		switch c.obstacle = state.Obstacle; {
 		case state.Position == line.Sharing:
 			c.lease, state.Share.values = state.Share, c.values
@@ -93,10 +94,10 @@ func (c *call) follow(ctx context.Context) (heading bool, err error) {
 			}
 			continue
 		case state.Position == line.Heading:
-			c.client.lines.Leave(&c.place, nil) // That wakes the next, which then sees Close.
+			c.engine.lines.Leave(&c.place, nil) // That wakes the next, which then sees Close.
 		}
 		if c.obstacle == nil {
-			if c.obstacle = errUnanswered; c.lock.part.Overloaded(began) {
+			if c.obstacle = errUnanswered; c.lock.Part.Overloaded(began) {
 				c.obstacle = errOverloaded
 			}
 		}
@@ -130,15 +131,17 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 // rest follows a round that gave no majority. It returns true if hand-offs
 // bring one, and false when it is time to ask again.
 func (c *call) rest(ctx context.Context) (bool, error) {
-	v := c.judge()
+	v := c.assess()
 	if v.outcome == outcomeNoQuorum {
-		if c.round.incurable() {
+		if c.round.Incurable() {
 			return false, v.err
 		}
-		c.lock.part.tellOfGuard(v.err)
+		if guard, ok := errors.AsType[*voter.GuardError](v.err); ok && c.lock.Part.FirstToTell() {
+			c.engine.Report.WaitsForGuard(guard)
+		}
 	}
 	c.obstacle = v.err
-	c.client.lines.SetObstacle(&c.place, v.err)
+	c.engine.lines.SetObstacle(&c.place, v.err)
 	wasCutOff := c.cutOff
 	if c.cutOff = c.blocksOthers(v); c.cutOff || wasCutOff {
 		return false, c.leaveQueues(ctx)
@@ -154,9 +157,9 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 			pause = min(pause, c.backOff())
 		}
 	}
-	now := c.client.now().Mono
-	if c.lock.part.awaited.Add(&line.Wait{Head: &c.head, Name: c.lock.names[v.place], Owner: c.attempt.owner, Silent: now + v.announced}, now) {
-		c.client.busy.Go(c.lock.part.heartbeat)
+	now := c.engine.Now().Mono
+	if c.lock.Part.awaited.Add(&line.Wait{Head: &c.head, Name: c.lock.Names[v.place], Owner: c.attempt.owner, Silent: now + v.announced}, now) {
+		c.engine.Busy.Go(c.lock.Part.heartbeat)
 	}
 	s, err := c.sleep(ctx, pause)
 	return s.Majority, err
@@ -164,21 +167,21 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 
 // blocksOthers reports that the waiter would head the line on some nodes, and keep out those who can win.
 // That is so if it cannot reach a majority, or lacks a node while a lasting key on another is in its way.
-func (c *call) blocksOthers(v verdict) bool {
-	now := c.client.now()
-	if v.outcome == outcomeSplit && c.round.tally().failed > 0 && c.progress().Holding != 0 {
+func (c *call) blocksOthers(v setback) bool {
+	now := c.engine.Now()
+	if v.outcome == outcomeSplit && c.round.Tally().Failed > 0 && c.progress().Holding != 0 {
 		c.blocked.note(c.round, now)
 	} else {
 		c.blocked = blocked{}
 	}
-	return !c.round.inTouch() || v.short || c.blocked.by != "" && now.Mono-c.blocked.since > pollInterval
+	return !c.round.inTouch() || v.short || c.blocked.by != "" && now.Mono-c.blocked.since > PollInterval
 }
 
 // leaveQueues keeps only the ticket. A call that is cut off then waits before it tries from outside.
 func (c *call) leaveQueues(ctx context.Context) error {
 	c.withdraw()
-	c.lock.part.awaited.Remove(&c.head)
-	if c.cutOff && c.client.pause(ctx, pollInterval+rand.N(pollInterval/3)) != nil {
+	c.lock.Part.awaited.Remove(&c.head)
+	if c.cutOff && c.engine.Pause(ctx, PollInterval+rand.N(PollInterval/3)) != nil {
 		return c.stopped(ctx)
 	}
 	return nil
@@ -186,15 +189,15 @@ func (c *call) leaveQueues(ctx context.Context) error {
 
 // timeToAsk is how long a waiter rests if nothing wakes it. Behind a holder it need only refresh its
 // queue entry, or ask when the holder's key would expire.
-func (c *call) timeToAsk(v verdict) time.Duration {
-	least := c.lock.part.leastPause()
+func (c *call) timeToAsk(v setback) time.Duration {
+	least := c.lock.Part.leastPause()
 	pause := c.round.Entry / pausesInEntry
 	if v.outcome != outcomeHeld {
-		pause = min(pause, max(least, pollInterval))
+		pause = min(pause, max(least, PollInterval))
 	}
 	pause += rand.N(pause/3 + 1)
 	// Each renewal moves the expiry, so among many waiters only one that was woken heeds a near one.
-	if v.unfinished || v.frees > 0 && (v.frees > least || least < pollInterval || c.round.Urgency == panel.FollowUp) {
+	if v.unfinished || v.frees > 0 && (v.frees > least || least < PollInterval || c.round.Urgency == panel.FollowUp) {
 		pause = min(pause, v.frees)
 	}
 	return pause
@@ -206,9 +209,9 @@ type blocked struct {
 	since time.Duration // Monotonic.
 }
 
-func (b *blocked) note(r *round, now claim.Instant) {
+func (b *blocked) note(r *Round, now claim.Instant) {
 	by := ""
-	_, answers := r.snapshot()
+	_, answers := r.Snapshot()
 	for _, a := range answers {
 		if a.Says(wire.Held) {
 			by = max(by, a.Reply.Identity)
@@ -222,20 +225,20 @@ func (b *blocked) note(r *round, now claim.Instant) {
 // sleep lasts for d, or until the attempt has a majority or is woken. A
 // hand-off that is not soon joined by enough others also cuts it short.
 func (c *call) sleep(ctx context.Context, d time.Duration) (claim.Progress, error) {
-	grace, end := c.fewRoundTrips(), c.client.now().Mono+d
+	grace, end := c.fewRoundTrips(), c.engine.Now().Mono+d
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	s := c.progress()
 	for before := s.Holding; !s.Majority && !s.Woken && !c.head.Woken(); s = c.progress() {
-		if c.client.closed() {
+		if c.engine.Closed() {
 			return s, ErrClosed
 		}
-		if s.Holding != before && s.Holding == c.lock.part.Reachable() {
+		if s.Holding != before && s.Holding == c.lock.Part.Reachable() {
 			break // All have spoken.
 		}
 		if before == 0 && s.Holding != 0 {
 			before = s.Holding
-			timer.Reset(min(max(grace, 2*c.lock.part.Latency()), end-c.client.now().Mono))
+			timer.Reset(min(max(grace, 2*c.lock.Part.Latency()), end-c.engine.Now().Mono))
 		}
 		select {
 		case <-c.signal:
@@ -254,77 +257,5 @@ func (c *call) giveBack(ctx context.Context) {
 	old, _ := c.abandon()
 	c.send(ctx, wire.Queue, 0, panel.FollowUp)
 	c.queued = true
-	old.release(c.client.now(), wire.GiveBack).postRelease()
-}
-
-// A waiter asks again seldom. One goroutine sends a heartbeat that keeps all the
-// client's queue entries alive, and with it looks cheaply at the awaited names in turn.
-const (
-	pausePerWaiter = 10 * time.Millisecond
-	longestPause   = time.Minute
-	pausesInEntry  = 3
-
-	peekPage  = 128 // Names in one operation.
-	peekPages = 16  // In one pollInterval.
-)
-
-// leastPause keeps what all waiters together ask of the nodes below a fixed rate.
-func (p *partition) leastPause() time.Duration {
-	return time.Duration(p.awaited.Len()) * pausePerWaiter
-}
-
-// entryLife is how long a queue entry must last. A hand-off counts from the acquire that wrote it. It needs another
-// round if a third of its validity has passed since, or for a permit more than the nodes can vouch for.
-func (l *lock) entryLife() time.Duration {
-	pause := l.terms.Validity / 5
-	if l.terms.Size > 0 {
-		pause = min(pause, wire.Quiet/4)
-	}
-	return pausesInEntry * min(max(pause, l.part.leastPause(), pollInterval), longestPause)
-}
-
-// heartbeat runs until no name is awaited.
-func (p *partition) heartbeat() {
-	for p.client.pause(context.Background(), pollInterval) == nil {
-		waits, awaiting := p.awaited.Due(p.client.now().Mono, peekPages*peekPage)
-		if !awaiting {
-			return
-		}
-		if waits == nil {
-			p.peekAt(nil)
-		}
-		// One page at a time, so that no other call waits behind many.
-		for page := range slices.Chunk(waits, peekPage) {
-			p.peekAt(page)
-		}
-	}
-}
-
-// peekAt wakes the waiters that a majority tells to ask again, or all if no majority answers.
-func (p *partition) peekAt(waits []*line.Wait) {
-	names, owners := make([]string, len(waits)), make(wire.Waiters, len(waits))
-	for i, wait := range waits {
-		names[i], owners[i] = wait.Name, wait.Owner
-	}
-	if len(waits) == 0 {
-		names = wire.NoLock // For the heartbeat alone.
-	}
-	self := wire.Value{Kind: wire.Mutex, Owner: wire.Owner{Client: p.client.id}}
-	r := newRound(p.Panel, p.client.now(), wire.Op{Verb: wire.Peek, Names: names, Value: self, Details: owners})
-	r.Urgency, r.signal = panel.FollowUp, newSignal()
-	_ = r.post().await(p.client.life, tally.decided) // After Close there is nobody to wake.
-	votes, answers := r.snapshot()
-	sightings := map[int]int{}
-	for _, answer := range answers {
-		if answer.Says(wire.Changed) && !answer.Guarded() {
-			for _, place := range answer.Reply.Places {
-				sightings[place]++
-			}
-		}
-	}
-	for i, wait := range waits {
-		if sightings[i] >= votes.quorum() || votes.unreachable() {
-			wait.Wake()
-		}
-	}
+	old.release(c.engine.Now(), wire.GiveBack).postRelease()
 }

@@ -1,0 +1,54 @@
+package call
+
+import (
+	"context"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/line"
+	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// What the calls on one partition's names share.
+
+// Partition is a partition's panel, and the state of the calls on it.
+type Partition struct {
+	*panel.Panel
+	Engine    *Engine
+	awaited   line.Awaited
+	departure departure
+	censuses  censuses
+}
+
+// NewShare returns one whose calls go to that panel.
+func (e *Engine) NewShare(p *panel.Panel) *Partition {
+	return &Partition{Panel: p, Engine: e, censuses: censuses{next: map[string]*census{}}}
+}
+
+// awaitRoom holds a call back while it would only expire in the client's queue, and
+// returns the time. To fail at once would make callers that retry spin.
+func (p *Partition) awaitRoom(ctx context.Context, now claim.Instant) (claim.Instant, error) {
+	deadline, bounded := ctx.Deadline()
+	for c := p.Engine; bounded && p.Full(now.Mono, deadline); now = c.Now() {
+		var again <-chan time.Time
+		if time.Until(deadline) > PollInterval { // Most such calls have less, and a timer for each is costly.
+			again = time.After(PollInterval)
+		}
+		select {
+		case <-again:
+		case <-c.Life.Done():
+			return now, ErrClosed
+		case <-ctx.Done():
+			return now, &gaveUp{ContextError(ctx), errOverloaded}
+		}
+	}
+	return now, nil
+}
+
+// NewRead returns a round that belongs to no attempt.
+func (p *Partition) NewRead(op wire.Op, to claim.NodeSet) *Round {
+	r := p.NewRound(p.Engine.Now(), op)
+	r.To, r.Reads, r.Heavy, r.Signal = to, true, true, NewSignal()
+	return r
+}

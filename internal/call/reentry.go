@@ -1,0 +1,236 @@
+package call
+
+import (
+	"container/list"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// A call whose context carries a lease re-enters that lease, and asks no node. Calls
+// that re-enter one grant still take turns, as plain calls would, unless one of them
+// is nested in the other.
+
+// Reenter returns a new lease on a grant that ctx carries and that covers l. It
+// returns nothing if l is a matter for the nodes, and ErrInvalid if waiting for
+// it would be waiting for oneself.
+func (l *Spec) Reenter(ctx context.Context, wait bool) (*Lease, error) {
+	var conflict *Spec
+	for c := carried(ctx); c != nil && c.lease != nil; c = carried(c.Context) {
+		outer := c.lease.attempt.held()
+		if outer.Engine != l.Engine || l.Kind == wire.Semaphore && outer.Kind == wire.Semaphore {
+			continue
+		}
+		switch common := countCommon(outer.Names, l.Names); {
+		case common == len(l.Names) && outer.covers(l):
+			if lease, err := c.lease.awaitTurn(ctx, l, wait); lease != nil || err != nil {
+				return lease, err
+			}
+		case common > 0 && c.lease.Err() == nil:
+			conflict = outer
+		}
+	}
+	if conflict != nil {
+		return nil, notCovered(conflict, l)
+	}
+	return nil, nil
+}
+
+func notCovered(outer, inner *Spec) error {
+	if outer.Kind == wire.Election && inner.Kind == wire.Election {
+		return Invalid("the context already leads this election, with the value %.40q: use Proclaim to change the value", outer.Proclaimed)
+	}
+	return Invalid("the context already has a lease (%s) on %q that covers only part of this lock (%s), so the call could wait for itself: unlock that lease first",
+		outer.Kind, outer.Name, inner.Kind)
+}
+
+// covers reports whether holding l is at least as strong as holding inner.
+func (l *Spec) covers(inner *Spec) bool {
+	switch inner.Kind {
+	case wire.Semaphore:
+		return false
+	case wire.Election:
+		return l.Kind == wire.Election && l.Proclaimed == inner.Proclaimed
+	case wire.Read:
+		return l.Kind != wire.Semaphore
+	default:
+		return !l.Kind.Shared()
+	}
+}
+
+func countCommon(sorted, names []string) (count int) {
+	for _, name := range names {
+		if _, found := slices.BinarySearch(sorted, name); found {
+			count++
+		}
+	}
+	return count
+}
+
+// limit is a re-entered lease's own maximum hold.
+type limit struct {
+	end   claim.Instant
+	timer *time.Timer
+}
+
+// turn is a call that re-enters a lease.
+type turn struct {
+	lock   *Spec
+	outer  *Lease
+	signal chan struct{}
+}
+
+// lineKey is the same for the calls that are served in order of arrival.
+type lineKey struct {
+	outer *Lease
+	line  string
+}
+
+// turns are the re-entries of one grant. They are guarded by attempt.mu.
+type turns struct {
+	readers, writers map[*Lease]struct{} // Those that have not ended.
+	waiting          map[lineKey]*list.List
+}
+
+// blocks reports whether a lease that t is not nested in excludes it.
+func (ts *turns) blocks(t *turn) bool {
+	excludes := func(leases map[*Lease]struct{}) bool {
+		for lease := range leases {
+			if !t.nestedIn(lease) && countCommon(lease.turn.lock.Names, t.lock.Names) > 0 {
+				return true
+			}
+		}
+		return false
+	}
+	return excludes(ts.writers) || t.lock.Kind != wire.Read && excludes(ts.readers)
+}
+
+func (t *turn) nestedIn(lease *Lease) bool {
+	for ; t != nil; t = t.outer.turn {
+		if t.outer == lease {
+			return true
+		}
+	}
+	return false
+}
+
+// end lets the first of each line look again.
+func (ts *turns) end(lease *Lease) {
+	delete(ts.readers, lease)
+	delete(ts.writers, lease)
+	for _, line := range ts.waiting {
+		wakeFirst(line)
+	}
+}
+
+// finish ends every re-entered lease.
+func (ts *turns) finish(cause error) {
+	for _, leases := range []map[*Lease]struct{}{ts.readers, ts.writers} {
+		for lease := range leases {
+			lease.finish(cause)
+		}
+	}
+}
+
+func wakeFirst(line *list.List) {
+	first, _ := line.Front().Value.(*turn)
+	Nudge(first.signal)
+}
+
+// join puts t at the end of its line. Both it and leave need attempt.mu.
+func (ts *turns) join(t *turn) (isFirst func() bool, leave func()) {
+	if ts.waiting == nil {
+		ts.readers, ts.writers, ts.waiting = map[*Lease]struct{}{}, map[*Lease]struct{}{}, map[lineKey]*list.List{}
+	}
+	key := lineKey{t.outer, t.lock.Line}
+	if ts.waiting[key] == nil {
+		ts.waiting[key] = list.New()
+	}
+	line := ts.waiting[key]
+	place := line.PushBack(t)
+	return func() bool { return line.Front() == place }, func() {
+		if line.Remove(place); line.Len() == 0 {
+			delete(ts.waiting, key)
+		} else {
+			wakeFirst(line)
+		}
+	}
+}
+
+// awaitTurn returns another lease on l's grant, or nothing if l ends first.
+func (l *Lease) awaitTurn(ctx context.Context, inner *Spec, wait bool) (lease *Lease, err error) {
+	a, t, values := l.attempt, &turn{lock: inner, outer: l, signal: NewSignal()}, ctx
+	if inner.Bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, inner.Wait)
+		defer cancel()
+	}
+	ended := l.Context().Done()
+	now := a.enter()
+	isFirst, leaveLine := a.turns.join(t)
+	for err == nil && l.check(now) == nil {
+		if !a.held().covers(inner) { // Downgrade or Proclaim has just changed it.
+			err = notCovered(a.held(), inner)
+			break
+		}
+		if isFirst() && !a.turns.blocks(t) {
+			lease = l.share(values, now, t)
+			break
+		}
+		if !wait {
+			err = ErrHeld
+			break
+		}
+		a.leave(now)
+		select {
+		case <-t.signal:
+		case <-ended:
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			err = &gaveUp{ContextError(ctx), ErrHeld}
+		}
+		now = a.enter()
+	}
+	leaveLine()
+	a.leave(now)
+	if lease != nil {
+		a.holdFor(inner.Terms.MinHold)
+	}
+	return lease, err
+}
+
+// share starts t's lease. Of its lock's options only the holds apply: the grant
+// keeps its TTL. It needs attempt.mu.
+func (l *Lease) share(values context.Context, now claim.Instant, t *turn) *Lease {
+	a, inner := l.attempt, t.lock
+	lease := &Lease{attempt: a, values: values, turn: t}
+	if inner.Kind == wire.Read {
+		a.turns.readers[lease] = struct{}{}
+	} else {
+		a.turns.writers[lease] = struct{}{}
+	}
+	a.active++
+	a.sharers++
+	if hold := inner.Terms.MaxHold; hold > 0 {
+		lease.limit = &limit{end: now.Add(hold), timer: time.AfterFunc(hold, func() { _ = lease.Err() })}
+	}
+	return lease
+}
+
+// holdFor lengthens the minimum hold, if need be, and writes it to the nodes.
+func (a *attempt) holdFor(hold time.Duration) {
+	if hold <= 0 {
+		return
+	}
+	now := a.enter()
+	grew, until := a.claim.HoldFor(now, hold), a.claim.Until()
+	a.holdGrew = a.holdGrew || grew
+	a.leave(now)
+	if grew {
+		a.renew(until, NewSignal())
+	}
+}
