@@ -30,11 +30,12 @@ var scripts = sync.OnceValue(func() voter.Scripts {
 	batch, batchErr := assemble(luaFiles, "batch")
 	vet, vetErr := assemble(luaFiles, "vet")
 	list, listErr := assemble(luaFiles, "list")
-	if err := errors.Join(batchErr, vetErr, listErr); err != nil {
+	convert, convertErr := assemble(luaFiles, "convert")
+	if err := errors.Join(batchErr, vetErr, listErr, convertErr); err != nil {
 		panic(err) // The files are part of the program, and a test assembles them.
 	}
 	digest := sha1.Sum([]byte(batch))
-	return voter.Scripts{Batch: batch, BatchDigest: hex.EncodeToString(digest[:]), Vet: vet, List: list}
+	return voter.Scripts{Batch: batch, BatchDigest: hex.EncodeToString(digest[:]), Vet: vet, List: list, Convert: convert}
 })
 
 var (

@@ -1,11 +1,11 @@
 package test
 
-// A fixture is all that a node held after the first release had worked on it, as
-// text in testdata. This file writes and loads them. They were made by running
+// A fixture is all that a node held after a release had worked on it, as text in
+// testdata. This file writes and loads them. Those of releasedCommit were made by running
 //
 //	go test ./test -run TestRecordFixtures -record
 //
-// and need never change. Each line has a tag and three quoted words:
+// and those of firstCommit likewise. They need never change. Each line has a tag and three quoted words:
 //
 //	time     "" <ms from 1970> ""    when it was recorded
 //	run      "" <run_id> ""          on which server
@@ -14,11 +14,10 @@ package test
 //	field    <key> <field> <value>   of a hash
 //	life     <key> <ms> ""
 //	fence    <label> <fence> ""      what a lease told its holder
+//	since    <label> <ms> ""         when the lock that it waited for was released
 //	handle   <name> <handle> ""      what Detach returned
 
 import (
-	"encoding/base64"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -33,7 +32,6 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
-	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/test/driver"
 )
@@ -42,8 +40,8 @@ var record = flag.Bool("record", false, "write the fixtures anew, by running com
 
 const fixtureLine = "%s %q %q %q\n"
 
-func fixturePath(name string) string {
-	return filepath.Join("testdata", releasedCommit+"-"+name+".txt")
+func fixturePath(commit, name string) string {
+	return filepath.Join("testdata", commit+"-"+name+".txt")
 }
 
 func runID(s *Servers) string {
@@ -67,50 +65,89 @@ var storedLocks = []driver.Lock{
 	{Kind: redlock.KindMutex, Name: "awaited", Label: "detached and awaited"},
 }
 
+// laterLocks are those that only releasedCommit has there too. The last names are fields of the state hash in either format.
+var laterLocks = []driver.Lock{
+	{Kind: redlock.KindSemaphore, Name: "one weight", Label: "lone weight", Permits: 6, Weight: 5},
+	{Kind: redlock.KindSemaphore, Name: "weights", Label: "first weight", Permits: 10, Weight: 3},
+	{Kind: redlock.KindSemaphore, Name: "weights", Label: "second weight", Permits: 10, Weight: 4},
+	{Kind: redlock.KindSemaphore, Name: "weights", Label: "unlocked permit", Permits: 10, MinHold: LongSpan},
+	{Kind: redlock.KindElection, Name: "proclaimed", Label: "has proclaimed"},
+	{Kind: redlock.KindMutex, Name: "seen", Label: "like a field of the record"},
+	{Kind: redlock.KindMutex, Name: "record", Label: "like the record"},
+	{Kind: redlock.KindMutex, Name: "22f", Label: "like the mark of mutex"},
+	{Kind: redlock.KindMutex, Name: "was:1", Label: "like a note"},
+	{Kind: redlock.KindMutex, Name: "~node", Label: "like the new record"},
+	{Kind: redlock.KindMutex, Name: "de_redlock:fences", Label: "like the hash of a prefix of detached"},
+}
+
 func TestRecordFixtures(t *testing.T) {
 	if !*record {
 		t.Skip("only with -record")
 	}
-	old, settings := released(t), driver.Settings{TTL: LongSpan, RestartGuard: LongSpan}
 	// Old servers need no Bootstrap, so only the released client writes to them.
 	s := StartGuarded(t, 1, OldNodes())
-	holder := old(s, settings)
+	old := func() party {
+		return released(t, driver.Settings{Nodes: s.Addrs(), TTL: LongSpan, RestartGuard: LongSpan})
+	}
+	holder := old()
 	var told strings.Builder
-	for _, lock := range storedLocks {
+	tell := func(tag, key string, value any) { fmt.Fprintf(&told, fixtureLine, tag, key, fmt.Sprint(value), "") }
+	do := func(op driver.Op, lease driver.Reply) driver.Reply {
+		return holder.must(driver.Request{Op: op, Lease: lease.Lease, Lock: driver.Lock{Label: "a new value"}})
+	}
+	enqueue := func(lock driver.Lock, place int64) <-chan driver.Reply {
+		call := old().start(driver.Request{Op: driver.Wait, Lock: lock})
+		Eventually(t, "it is in line", func() bool { return s.Number(0, "ZLEXCOUNT", "_redlock:n:"+lock.Name, "[q", "(r") == place })
+		return call
+	}
+	for _, lock := range slices.Concat(storedLocks, laterLocks) {
 		lease := holder.lock(lock)
-		fmt.Fprintf(&told, fixtureLine, "fence", lock.Label, fmt.Sprint(lease.Fence), "")
-		if lock.MinHold > 0 {
-			holder.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
-		} else if strings.HasPrefix(lock.Label, "detached") {
-			fmt.Fprintf(&told, fixtureLine, "handle", lock.Name, holder.must(driver.Request{Op: driver.Detach, Lease: lease.Lease}).Handle, "")
+		switch tell("fence", lock.Label, lease.Fence); {
+		case lock.MinHold > 0:
+			do(driver.Unlock, lease)
+		case strings.HasPrefix(lock.Label, "detached"):
+			tell("handle", lock.Name, do(driver.Detach, lease).Handle)
+		case lock.Name == "proclaimed":
+			do(driver.Proclaim, lease)
 		}
 	}
 	holder.start(driver.Request{Op: driver.ForceUnlock, Lock: driver.Lock{Name: "revoked"}})
 	s.AwaitKey("_redlock:n:revoked", true, 0)
-	for place, label := range []string{"first waiter", "second waiter"} {
-		old(s, settings).start(driver.Request{Op: driver.Wait, Lock: driver.Lock{Name: "awaited", Label: label}})
-		Eventually(t, "it is in line", func() bool { return s.Number(0, "ZCARD", "_redlock:n:awaited") == int64(place+1) })
+
+	first, call := holder.lock(driver.Lock{Name: "waited"}), enqueue(driver.Lock{Name: "waited", Label: "has waited"}, 1)
+	time.Sleep(100 * time.Millisecond)
+	tell("since", "has waited", time.Now().UnixMilli())
+	do(driver.Unlock, first)
+	succeeded(t, call)
+
+	spent := driver.Lock{Name: "spent"}
+	handle, value := do(driver.Detach, holder.lock(spent)).Handle, s.Value(0, "spent")
+	tell("handle", "spent", handle)
+	do(driver.Unlock, holder.must(driver.Request{Op: driver.Resume, Lock: spent, Handle: handle}))
+	s.Do(0, "SET", "spent", value, "PX", LongSpan.Milliseconds()) // As a late request would.
+
+	holder.lock(driver.Lock{Name: "lost key"})
+	for _, name := range []string{"lost marker", "lost seats"} {
+		holder.lock(driver.Lock{Kind: redlock.KindRead, Name: name, Label: "first"})
+		holder.lock(driver.Lock{Kind: redlock.KindRead, Name: name, Label: "second"})
 	}
+	s.Do(0, "DEL", "lost key", "lost marker", "_redlock:n:lost seats")
+
+	enqueue(driver.Lock{Name: "awaited", Label: "first waiter"}, 1)
+	enqueue(driver.Lock{Name: "awaited", Label: "second waiter"}, 2)
+	enqueue(driver.Lock{Kind: redlock.KindSemaphore, Name: "one weight", Label: "heavy waiter", Permits: 6, Weight: 2}, 1)
 	saveFixture(s, "locks", told.String())
 
-	for name, way := range storedGuards {
-		s := StartGuarded(t, 1, OldNodes(way.args...))
-		Must(t, way.prepare(s.Node(0)))
-		holder := old(s, settings)
+	for _, name := range []string{"restart", "promotion"} {
+		s = StartGuarded(t, 1, OldNodes())
+		Must(t, amnesias[name].prepare(s.Node(0)))
+		holder := old()
 		holder.lock(driver.Lock{Name: "job"})
-		holder.links.Partition()
-		Must(t, way.forget(s.Node(0)))
-		rival := old(s, settings)
-		rival.wantErr(driver.Request{Op: driver.Try, Lock: driver.Lock{Name: "job"}}, redlock.ErrNoQuorum)
+		holder.stop()
+		Must(t, amnesias[name].forget(s.Node(0)))
+		old().awaitRefusal(driver.Lock{Name: "job"}, "restart guard")
 		saveFixture(s, name, "")
 	}
-}
-
-// storedGuards are the fixtures of a node that has just forgotten a lock.
-var storedGuards = map[string]amnesia{
-	"restart":   {prepare: asItIs, forget: (*cluster.Node).Restart},
-	"promotion": {prepare: (*cluster.Node).StartReplica, forget: (*cluster.Node).Promote},
-	"eviction":  {args: cluster.Evicting("volatile-lru"), prepare: asItIs, forget: (*cluster.Node).Evict},
 }
 
 func saveFixture(s *Servers, name, told string) {
@@ -140,54 +177,62 @@ func saveFixture(s *Servers, name, told string) {
 			line("life", key, fmt.Sprint(life.Milliseconds()), "")
 		}
 	}
-	Must(s.T, os.WriteFile(fixturePath(name), []byte(text.String()+told), 0o644))
+	Must(s.T, os.WriteFile(fixturePath(releasedCommit, name), []byte(text.String()+told), 0o644))
 }
 
-// A fixture is what the released client was told, once its data is on a node.
+const stateKey = "_redlock:fences"
+
+// markLead is how far the loaded marks are moved ahead, or a new fence would pass them by the clock alone.
+const markLead = uint64(24 * time.Hour / time.Microsecond)
+
+// A fixture is a node with that data, and what the released client was told.
 type fixture struct {
-	fences  map[string]uint64 // By label.
+	*Servers
+	commit  string
+	clock   *Clock            // For clients. It shows the same as the node's.
+	numbers map[string]uint64 // Fences and times, by label.
 	handles map[string]string // By name.
-	members []string
+	lists   string            // The field that is left out, as if the clients had long been stopped.
 }
 
-// loadFixture writes a fixture to node 0, as if it had been recorded there just now.
-func loadFixture(s *Servers, name string) fixture {
+// loadFixture writes a fixture to node 0, whose clock it sets to the time of the recording.
+func loadFixture(s *Servers, commit, name string) *fixture {
 	t := s.T
 	t.Helper()
-	text, err := os.ReadFile(fixturePath(name))
+	text, err := os.ReadFile(fixturePath(commit, name))
 	Must(t, err)
-	f, run := fixture{fences: map[string]uint64{}, handles: map[string]string{}}, ""
-	var by shift
+	f, run, ourRun := &fixture{s, commit, new(Clock), map[string]uint64{}, map[string]string{}, ""}, "", runID(s)
 	for line := range strings.Lines(string(text)) {
 		var tag, key, first, second string
 		_, err := fmt.Sscanf(line, fixtureLine, &tag, &key, &first, &second)
 		Must(t, err)
-		number, _ := strconv.ParseInt(first, 10, 64)
-		// A place in line lasts 3 s, which a busy machine may spend on loading it.
-		var extra time.Duration
-		if key == "_redlock:n:awaited" {
-			extra = LongSpan
-		}
+		number, _ := strconv.ParseUint(first, 10, 64)
 		switch tag {
 		case "time":
-			by = shift(time.Since(time.UnixMilli(number)))
+			f.pass(time.Until(time.UnixMilli(int64(number))))
 		case "run":
 			run = first
 		case "string":
-			s.Do(0, "SET", key, by.text(first))
+			s.Do(0, "SET", key, first)
 		case "member":
-			member := shift(extra).dates(by.text(first))
-			s.Do(0, "ZADD", key, 0, member)
-			f.members = append(f.members, member)
+			s.Do(0, "ZADD", key, 0, first)
 		case "field":
-			s.Do(0, "HSET", key, first, by.text(strings.ReplaceAll(second, run, runID(s))))
+			if mark, err := strconv.ParseUint(second, 10, 64); err == nil && len(first) == 3 {
+				second = fmt.Sprint(mark + markLead)
+			} else if first == "seen" { // It ends with the server's count of swaps, which is 0 on a new one.
+				second = second[:strings.LastIndex(second, " ")] + " 0"
+			}
+			if first == "lists" {
+				f.lists = second
+			} else {
+				s.Do(0, "HSET", key, first, strings.ReplaceAll(second, run, ourRun))
+			}
 		case "life":
-			s.Do(0, "PEXPIRE", key, number+extra.Milliseconds())
-		case "fence":
-			f.fences[key], err = strconv.ParseUint(by.text(first), 10, 64)
-			Must(t, err)
+			s.Do(0, "PEXPIRE", key, number)
+		case "fence", "since":
+			f.numbers[key] = number
 		case "handle":
-			f.handles[key] = by.handle(t, first)
+			f.handles[key] = first
 		default:
 			t.Fatalf("what is %q?", line)
 		}
@@ -195,41 +240,20 @@ func loadFixture(s *Servers, name string) fixture {
 	return f
 }
 
-// A shift moves what was recorded to the present.
-type shift time.Duration
-
-var (
-	storedDate    = regexp.MustCompile(`\b\d{13}\b`)       // In ms.
-	storedFence   = regexp.MustCompile(`\b\d{16}\b`)       // In µs.
-	storedArrival = regexp.MustCompile(`\b[0-9a-f]{14}\b`) // In µs.
-)
-
-func add(text string, numbers *regexp.Regexp, base int, amount int64) string {
-	return numbers.ReplaceAllStringFunc(text, func(digits string) string {
-		number, _ := strconv.ParseInt(digits, base, 64) // It matched.
-		return fmt.Sprintf("%0*s", len(digits), strconv.FormatInt(number+amount, base))
-	})
+// pass moves the clocks of the node and of the clients.
+func (f *fixture) pass(span time.Duration) {
+	f.StepClocks(f.All(), span)
+	f.clock.Step(span)
 }
 
-func (s shift) dates(text string) string {
-	return add(text, storedDate, 10, time.Duration(s).Milliseconds())
+// client returns a client of today, which may not have converted the node yet.
+func (f *fixture) client() *redlock.Client {
+	f.T.Helper()
+	return f.ClientOn(f.clock, redlock.Config{TTL: LongSpan, RestartGuard: LongSpan})
 }
 
-// text moves fences a day further, or a new fence would pass them by the clock alone.
-func (s shift) text(text string) string {
-	text = add(s.dates(text), storedArrival, 16, time.Duration(s).Microseconds())
-	return add(text, storedFence, 10, (time.Duration(s) + 24*time.Hour).Microseconds())
-}
-
-// handle moves a handle, which is JSON in base64 with the lock's value in base64 again.
-func (s shift) handle(t *testing.T, handle string) string {
-	t.Helper()
-	prefix, encoded, _ := strings.Cut(handle, ".")
-	text, err := base64.RawURLEncoding.DecodeString(encoded)
-	Must(t, err)
-	var fields struct{ V []byte }
-	Must(t, json.Unmarshal(text, &fields))
-	encode := base64.StdEncoding.EncodeToString
-	moved := strings.Replace(string(text), encode(fields.V), encode([]byte(s.text(string(fields.V)))), 1)
-	return prefix + "." + base64.RawURLEncoding.EncodeToString([]byte(s.dates(moved)))
+// field returns a field of the state hash, or "".
+func field(s *Servers, node int, name string) string {
+	text, _ := redis.String(s.Do(node, "HGET", stateKey, name), nil)
+	return text
 }

@@ -1,6 +1,6 @@
 package test
 
-// Clients of the first release, built from the repository's history and run as
+// Clients of the last release of format 1, built from the repository's history and run as
 // processes, and today's client behind the same requests.
 
 import (
@@ -9,20 +9,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
+	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
 	"github.com/redlock/redlock/test/driver"
 )
 
-const releasedCommit = "a996818"
+// The first and the last release that stored format 1.
+const firstCommit, releasedCommit = "a996818", "301193b"
 
 var errNoHistory = errors.New("this needs git, and commit " + releasedCommit + " in the history")
 
@@ -42,7 +44,8 @@ var buildReleased = sync.OnceValues(func() (program string, err error) {
 	if releasedDir, err = os.MkdirTemp("", "redlock-released-"); err != nil {
 		return "", err
 	}
-	if err := errors.Join(os.CopyFS(releasedDir, source), os.CopyFS(filepath.Join(releasedDir, "test", "driver"), os.DirFS("driver"))); err != nil {
+	theirs := filepath.Join(releasedDir, "test", "driver")
+	if err := errors.Join(os.CopyFS(releasedDir, source), os.RemoveAll(theirs), os.CopyFS(theirs, os.DirFS("driver"))); err != nil {
 		return "", err
 	}
 	program = filepath.Join(releasedDir, "serve.exe") // Windows needs the ending, and no other system minds.
@@ -54,58 +57,50 @@ var buildReleased = sync.OnceValues(func() (program string, err error) {
 	return program, nil
 })
 
-// A party is a client of either version.
+// A party is a client of either version. It is stopped with its test.
 type party struct {
-	t     *testing.T
-	links cluster.Links // Its own.
+	t *testing.T
 	// start sends a request, and returns where its reply will come.
 	start func(driver.Request) <-chan driver.Reply
+	stop  func()
 }
-
-// A version connects a party. The settings need no Nodes.
-type version func(*Servers, driver.Settings) party
 
 // today is the version in this process.
-func today(s *Servers, settings driver.Settings) party {
-	s.T.Helper()
-	client, links := s.ConnectApart(settings.Config())
-	d := &driver.Driver{Client: client}
-	return party{s.T, links, func(request driver.Request) <-chan driver.Reply {
+func today(t *testing.T, settings driver.Settings) party {
+	t.Helper()
+	config := settings.Config()
+	config.NodeTimeout, config.Logger = 2*Patience, slog.New(slog.DiscardHandler)
+	client, err := redlock.New(config)
+	Must(t, err)
+	d, stop := &driver.Driver{Client: client}, func() { Must(t, client.Close()) }
+	t.Cleanup(stop)
+	return party{t, func(request driver.Request) <-chan driver.Reply {
 		reply := make(chan driver.Reply, 1)
-		go func() { reply <- d.Do(s.T.Context(), request) }()
+		go func() { reply <- d.Do(t.Context(), request) }()
 		return reply
-	}}
+	}, stop}
 }
 
-// released returns the first release. The process of each party is killed with its test.
-func released(t *testing.T) version {
+// released is releasedCommit, in a process of its own. To stop it is to kill it.
+func released(t *testing.T, settings driver.Settings) party {
 	t.Helper()
 	program, err := buildReleased()
 	if errors.Is(err, errNoHistory) {
 		SkipOutsideCI(t, err)
 	}
 	Must(t, err)
-	return func(s *Servers, settings driver.Settings) party {
-		t := s.T
-		t.Helper()
-		links, err := s.NewLinks()
-		Must(t, err)
-		settings.Nodes, settings.NodeTimeout = links.Addrs(), 2*Patience
-
-		cmd, p := exec.Command(program), new(pipe)
-		in, err := cmd.StdinPipe()
-		Must(t, err)
-		p.requests, cmd.Stdout, cmd.Stderr = json.NewEncoder(in), p, t.Output()
-		connected := p.expect()
-		process, err := cluster.StartProcess(cmd)
-		Must(t, err)
-		t.Cleanup(process.Kill)
-		Must(t, p.requests.Encode(settings))
-		if reply := Receive(t, connected); reply.Err != "" {
-			t.Logf("the released client has no quorum yet: %s", reply.Err)
-		}
-		return party{t, links, p.start}
-	}
+	settings.NodeTimeout = 2 * Patience
+	cmd, p := exec.Command(program), new(pipe)
+	in, err := cmd.StdinPipe()
+	Must(t, err)
+	p.requests, cmd.Stdout, cmd.Stderr = json.NewEncoder(in), p, t.Output()
+	connected := p.expect()
+	process, err := cluster.StartProcess(cmd)
+	Must(t, err)
+	t.Cleanup(process.Kill)
+	Must(t, p.requests.Encode(settings))
+	Receive(t, connected)
+	return party{t, p.start, process.Kill}
 }
 
 // A pipe matches a process's replies to the requests.
@@ -171,33 +166,20 @@ func (p party) lock(lock driver.Lock) driver.Reply {
 	return p.must(driver.Request{Op: driver.Wait, Lock: lock})
 }
 
-// wantErr checks that a request fails with the text of target.
-func (p party) wantErr(request driver.Request, target error) {
+// awaitRefusal tries a lock until the error has that text. No try may succeed.
+func (p party) awaitRefusal(lock driver.Lock, text string) {
 	p.t.Helper()
-	text := strings.TrimSuffix(target.Error(), "somebody else") // ErrHeld may name the holder.
-	if reply := Receive(p.t, p.start(request)); !strings.Contains(reply.Err, text) {
-		p.t.Fatalf("%+v gave %+v, want the error %q", request, reply, target)
-	}
+	Eventually(p.t, "a try fails with "+text, func() bool {
+		reply := Receive(p.t, p.start(driver.Request{Op: driver.Try, Lock: lock}))
+		if reply.Err == "" {
+			p.t.Fatalf("%+v was granted, want the error %q", lock, text)
+		}
+		return strings.Contains(reply.Err, text)
+	})
 }
 
-// holds reports whether the party's lease is still valid. It may be called on any goroutine.
+// holds reports whether the party's lease is still valid.
 func (p party) holds(lease driver.Reply) bool {
-	return (<-p.start(driver.Request{Op: driver.Check, Lease: lease.Lease})).Err == ""
-}
-
-// under runs work while the party holds the lock. It may be called on any goroutine.
-func (p party) under(lock driver.Lock, work func(lease driver.Reply) error) error {
-	select {
-	case lease := <-p.start(driver.Request{Op: driver.Wait, Lock: lock}):
-		if lease.Err != "" {
-			return errors.New(lease.Err)
-		}
-		err := work(lease)
-		if reply := <-p.start(driver.Request{Op: driver.Unlock, Lease: lease.Lease}); reply.Err != "" {
-			return errors.New(reply.Err)
-		}
-		return err
-	case <-time.After(Patience):
-		return errors.New("a caller was never served")
-	}
+	p.t.Helper()
+	return Receive(p.t, p.start(driver.Request{Op: driver.Check, Lease: lease.Lease})).Err == ""
 }

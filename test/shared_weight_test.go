@@ -97,8 +97,3 @@ func TestHeavyWaiterThatGivesUpLetsLightOnesIn(t *testing.T) {
 		WantErr(t, Receive(t, heavy).Err, context.Canceled)
 	})
 }
-
-func TestBothVersionsTogetherNeverExceedASemaphoreWithWeights(t *testing.T) {
-	t.Parallel()
-	shareWithTheRelease(t, 3, redlock.WithWeight(3))
-}

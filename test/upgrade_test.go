@@ -1,12 +1,18 @@
 package test
 
-// A rolling upgrade: clients of the first release and of today share the nodes.
+// Real clients of the last release of format 1, before, beside and after today's.
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
@@ -14,189 +20,202 @@ import (
 	"github.com/redlock/redlock/test/driver"
 )
 
-// An upgrade is two clients, one of each version. The holder is the first to use the nodes.
-type upgrade struct {
-	*Servers
-	holder, rival party
+// What each version is told of a node that the other has.
+const olderVersion, newerVersion = "in use by clients of an older version", "newer version"
+
+// A side is a client of one version, with links of its own.
+type side struct {
+	party
+	links   cluster.Links
+	refusal string
 }
 
-// conflicts are the leases that fill a lock, and a request that must then wait.
-var conflicts = map[string]struct {
-	held   driver.Lock
-	leases int
-	asked  driver.Lock
-}{
-	"mutex":    {driver.Lock{Kind: redlock.KindMutex}, 1, driver.Lock{Kind: redlock.KindMutex}},
-	"multi":    {driver.Lock{Kind: redlock.KindMulti}, 1, driver.Lock{Kind: redlock.KindMulti}},
-	"writer":   {driver.Lock{Kind: redlock.KindMutex}, 1, driver.Lock{Kind: redlock.KindRead}},
-	"reader":   {driver.Lock{Kind: redlock.KindRead}, 1, driver.Lock{Kind: redlock.KindMutex}},
-	"readers":  {driver.Lock{Kind: redlock.KindRead}, 2, driver.Lock{Kind: redlock.KindMutex}},
-	"permit":   {driver.Lock{Kind: redlock.KindSemaphore, Permits: 1}, 1, driver.Lock{Kind: redlock.KindSemaphore, Permits: 1}},
-	"permits":  {driver.Lock{Kind: redlock.KindSemaphore, Permits: 3}, 3, driver.Lock{Kind: redlock.KindSemaphore, Permits: 3}},
-	"election": {driver.Lock{Kind: redlock.KindElection}, 1, driver.Lock{Kind: redlock.KindElection}},
-}
-
-// A contest is one of the conflicts, once the holder has its leases.
-type contest struct {
-	asked  driver.Lock
-	leases []driver.Reply
-}
-
-func (u upgrade) fill() (contests []contest) {
-	u.T.Helper()
-	for name, c := range conflicts {
-		c.held.Name, c.asked.Name = name, name
-		var leases []driver.Reply
-		for range c.leases {
-			leases = append(leases, u.holder.lock(c.held))
-		}
-		contests = append(contests, contest{c.asked, leases})
+func TestVersionsNeverHoldALockTogether(t *testing.T) {
+	t.Parallel()
+	type meeting struct {
+		nodes    int
+		oldHolds bool
+		event    string
 	}
-	return contests
-}
-
-// wantAfter checks that next began only once the holder's leases had made room, with a higher fence.
-func (u upgrade) wantAfter(c contest, next driver.Reply) error {
-	room := 0
-	for _, lease := range c.leases {
-		if !u.holder.holds(lease) && lease.Fence < next.Fence {
-			room++
+	meetings := map[string]meeting{}
+	for holder, oldHolds := range map[string]bool{"the release": true, "today's": false} {
+		for _, m := range []meeting{
+			{1, oldHolds, "holder finds the restart"}, {1, oldHolds, "rival finds the restart"},
+			{3, oldHolds, "holder finds the restart"}, {3, oldHolds, "rival finds the restart"}, {3, oldHolds, "rival finds one restart"},
+		} {
+			meetings[fmt.Sprintf("%s holds %d, %s", holder, m.nodes, m.event)] = m
 		}
 	}
-	if next.Err != "" || room == 0 || room < len(c.leases) && c.asked.Kind != redlock.KindSemaphore {
-		return fmt.Errorf("%s: %+v follows %+v, of which %d are over and have a lower fence", c.asked.Name, next, c.leases, room)
-	}
-	return nil
-}
-
-// follow has the rival wait for every lock at once.
-func (u upgrade) follow(contests []contest) {
-	u.T.Helper()
-	Together(u.T, len(contests), func(i int) error {
-		select {
-		case next := <-u.rival.start(driver.Request{Op: driver.Wait, Lock: contests[i].asked}):
-			return u.wantAfter(contests[i], next)
-		case <-time.After(Patience):
-			return fmt.Errorf("%s never came free", contests[i].asked.Name)
+	SideBySide(t, meetings, func(t *testing.T, m meeting) {
+		s, job := StartGuarded(t, m.nodes, OldNodes()), driver.Lock{Name: "job"}
+		join := func(old bool) side {
+			links, err := s.NewLinks()
+			Must(t, err)
+			settings := driver.Settings{Nodes: links.Addrs(), TTL: ShortSpan, RestartGuard: ShortSpan}
+			if old {
+				return side{released(t, settings), links, newerVersion}
+			}
+			return side{today(t, settings), links, olderVersion}
 		}
-	})
-}
-
-func (u upgrade) excludesAndHandsOff() {
-	for _, c := range u.fill() {
-		u.rival.wantErr(driver.Request{Op: driver.Try, Lock: c.asked}, redlock.ErrHeld)
-		waiter := u.rival.start(driver.Request{Op: driver.Wait, Lock: c.asked})
-		u.AwaitWaiters(c.asked.Name, 1)
-		for _, lease := range c.leases {
-			u.holder.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
-		}
-		Must(u.T, u.wantAfter(c, Receive(u.T, waiter)))
-		u.holder.wantErr(driver.Request{Op: driver.Try, Lock: driver.Lock{Name: c.asked.Name}}, redlock.ErrHeld)
-	}
-}
-
-func (u upgrade) sharesSeats() {
-	for _, lock := range []driver.Lock{{Kind: redlock.KindRead, Name: "readers"}, {Kind: redlock.KindSemaphore, Name: "permits", Permits: 2}} {
-		first, second := u.holder.lock(lock), u.rival.lock(lock)
-		writer := driver.Lock{Name: lock.Name}
-		for _, p := range []party{u.holder, u.rival} {
-			if lock.Permits > 0 {
-				p.wantErr(driver.Request{Op: driver.Try, Lock: lock}, redlock.ErrHeld)
+		holder := join(m.oldHolds)
+		lease := holder.lock(job)
+		rival := join(!m.oldHolds)
+		wantKept := func() {
+			t.Helper()
+			if rival.awaitRefusal(job, rival.refusal); !holder.holds(lease) {
+				t.Fatal("the holder has lost its lease")
 			}
 		}
-		u.holder.must(driver.Request{Op: driver.Unlock, Lease: first.Lease})
-		u.holder.wantErr(driver.Request{Op: driver.Try, Lock: writer}, redlock.ErrHeld)
-		u.rival.must(driver.Request{Op: driver.Unlock, Lease: second.Lease})
-		if next := u.holder.lock(writer); next.Fence <= max(first.Fence, second.Fence) {
-			u.T.Fatalf("fence %d follows %d and %d", next.Fence, first.Fence, second.Fence)
+		wantFollower := func(next driver.Reply) {
+			t.Helper()
+			if next.Fence <= lease.Fence {
+				t.Fatalf("fence %d follows %d", next.Fence, lease.Fence)
+			}
 		}
-	}
-}
+		wantKept()
 
-func (u upgrade) revokes(cutOff bool) {
-	contests := u.fill()
-	if cutOff {
-		u.holder.links.Partition()
-	}
-	var calls []<-chan driver.Reply
-	for _, c := range contests {
-		calls = append(calls, u.rival.start(driver.Request{Op: driver.ForceUnlock, Lock: c.asked}))
-	}
-	for i, c := range contests {
-		succeeded(u.T, calls[i])
-		for _, lease := range c.leases {
-			u.holder.wantErr(driver.Request{Op: driver.Check, Lease: lease.Lease}, redlock.ErrLost)
+		switch m.event {
+		case "holder finds the restart":
+			rival.stop()
+			s.Each(s.All(), (*cluster.Node).Restart)
+			s.AwaitKey("job", true, s.All()...)
+			Eventually(t, "the holder is listed", func() bool {
+				return !slices.ContainsFunc(s.All(), func(i int) bool { return field(s, i, "lists")+field(s, i, "~lists") == "" })
+			})
+			rival = join(!m.oldHolds)
+		case "rival finds one restart":
+			holder.links[0].Partition()
+			Must(t, s.Node(0).Restart())
+			rival.awaitRefusal(job, "restart guard")
+			holder.links.Heal()
+		case "rival finds the restart":
+			holder.links.Partition()
+			s.Each(s.All(), (*cluster.Node).Restart)
+			rival.awaitRefusal(job, "restart guard")
+			if wantFollower(rival.lock(job)); holder.holds(lease) {
+				t.Fatal("two leases are valid")
+			}
+			holder.links.Heal()
+			holder.awaitRefusal(job, holder.refusal)
+			return
 		}
-	}
-	u.follow(contests)
-}
+		wantKept()
 
-func (u upgrade) resumes() {
-	for _, lock := range []driver.Lock{{Kind: redlock.KindMutex, Name: "mutex"}, {Kind: redlock.KindMulti, Name: "multi"}} {
-		first := u.holder.lock(lock)
-		resume := driver.Request{Op: driver.Resume, Lock: lock, Handle: u.holder.must(driver.Request{Op: driver.Detach, Lease: first.Lease}).Handle}
-		second := u.rival.must(resume)
-		u.holder.wantErr(resume, redlock.ErrLost)
-		u.holder.wantErr(driver.Request{Op: driver.Try, Lock: lock}, redlock.ErrHeld)
-		u.rival.must(driver.Request{Op: driver.Unlock, Lease: second.Lease})
-		if third := u.holder.lock(lock); first.Fence >= second.Fence || second.Fence >= third.Fence {
-			u.T.Fatalf("the fences are %d, %d and %d", first.Fence, second.Fence, third.Fence)
+		holder.must(driver.Request{Op: driver.Unlock, Lease: lease.Lease})
+		if holder.stop(); !m.oldHolds { // The way back, as CHANGELOG.md has it.
+			rival.stop()
+			time.Sleep(ShortSpan)
+			s.DoAll("DEL", stateKey, "_redlock:crowds")
+			rival = join(true)
 		}
-	}
-}
-
-func (u upgrade) outwaits(forget func(*cluster.Node) error) {
-	contests := u.fill()
-	time.Sleep(ShortSpan) // The wait must count from the last renewal, not from the grant.
-	u.holder.links.Partition()
-	u.Each(u.All(), forget)
-	u.follow(contests)
-}
-
-func (u upgrade) takesTurns() {
-	var inside atomic.Int64
-	var fence atomic.Uint64
-	visit := func(lease driver.Reply) error {
-		defer inside.Add(-1)
-		if company, last := inside.Add(1)-1, fence.Swap(lease.Fence); company > 0 || last >= lease.Fence {
-			return fmt.Errorf("%+v follows fence %d, with %d others inside", lease, last, company)
-		}
-		time.Sleep(time.Millisecond) // Room for an intruder.
-		return nil
-	}
-	Together(u.T, 4, func(i int) (err error) {
-		for turn := 0; turn < 25 && err == nil; turn++ {
-			err = []party{u.holder, u.rival}[i%2].under(driver.Lock{Name: "job"}, visit)
-		}
-		return err
+		wantFollower(rival.lock(job))
 	})
 }
 
-func TestRollingUpgradeKeepsEveryPromise(t *testing.T) {
+// A brittleConn breaks after some writes.
+type brittleConn struct {
+	net.Conn
+	writes int64
+	breaks *atomic.Int64
+}
+
+func (c *brittleConn) Write(p []byte) (int, error) {
+	if c.writes--; c.writes == 0 {
+		c.breaks.Add(1)
+		c.Close()
+	}
+	return c.Conn.Write(p)
+}
+
+func TestLargeNodeIsConvertedByCrashingClientsWhileItIsFull(t *testing.T) {
 	t.Parallel()
-	old := released(t)
-	type promise struct {
-		keep func(upgrade)
-		args []string
+	const count, prefix, longer = 2000, "a*", "a*b:"
+	s := StartGuarded(t, 1, OldNodes())
+	settings := driver.Settings{Nodes: s.Addrs(), Prefix: longer, TTL: LongSpan, RestartGuard: LongSpan}
+	neighbour := released(t, settings)
+	neighbour.lock(driver.Lock{Name: "job"})
+	theirs := s.Value(0, longer+"job")
+	settings.Prefix = prefix
+	old := released(t, settings)
+	var calls []<-chan driver.Reply
+	for i := range count {
+		for _, lock := range []driver.Lock{
+			{Name: fmt.Sprintf("%03x", i)}, {Kind: redlock.KindRead, Name: "readers", Label: fmt.Sprint(i)},
+		} {
+			calls = append(calls, old.start(driver.Request{Op: driver.Wait, Lock: lock}))
+		}
 	}
-	promises := map[string]promise{
-		"exclusion and hand-off":       {keep: upgrade.excludesAndHandsOff},
-		"shared seats":                 {keep: upgrade.sharesSeats},
-		"contention":                   {keep: upgrade.takesTurns},
-		"Detach and Resume":            {keep: upgrade.resumes},
-		"ForceUnlock":                  {keep: func(u upgrade) { u.revokes(false) }},
-		"ForceUnlock of a deaf holder": {keep: func(u upgrade) { u.revokes(true) }},
-		"restart":                      {keep: func(u upgrade) { u.outwaits((*cluster.Node).Restart) }},
-		"eviction":                     {func(u upgrade) { u.outwaits((*cluster.Node).Evict) }, cluster.Evicting("volatile-lru")},
+	for _, call := range calls {
+		succeeded(t, call)
 	}
-	for name, versions := range map[string][2]version{"the release holds": {old, today}, "today's holds": {today, old}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			SideBySide(t, promises, func(t *testing.T, p promise) {
-				s := StartGuarded(t, 3, OldNodes(p.args...))
-				settings := driver.Settings{TTL: ShortSpan, RestartGuard: ShortSpan}
-				p.keep(upgrade{s, versions[0](s, settings), versions[1](s, settings)})
-			})
+	old.lock(driver.Lock{Kind: redlock.KindSemaphore, Name: "pool", Permits: count + 1, Weight: count})
+	old.lock(driver.Lock{Name: "b:ours"})
+	old.stop()
+	s.Do(0, "HDEL", prefix+stateKey, "lists")
+	before, err := redis.StringMap(s.Do(0, "HGETALL", prefix+stateKey), nil)
+	Must(t, err)
+
+	s.Do(0, "CONFIG", "SET", "maxmemory", 1)
+	var dials, breaks atomic.Int64
+	config := settings.Config()
+	config.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return &brittleConn{conn, 7 * dials.Add(1), &breaks}, err
+	}
+	converters := []*redlock.Client{s.Client(config), s.Client(config), s.Client(config)}
+	Eventually(t, "the node is converted", func() bool {
+		return strings.HasPrefix(fmt.Sprintf("%s", s.Do(0, "HGET", prefix+stateKey, "record")), "2 ")
+	})
+	for _, client := range converters {
+		Must(t, client.Close())
+	}
+	if s.Do(0, "CONFIG", "SET", "maxmemory", 0); breaks.Load() < 6 {
+		t.Errorf("only %d connections broke, so the steps were few and long", breaks.Load())
+	}
+
+	after, err := redis.StringMap(s.Do(0, "HGETALL", prefix+stateKey), nil)
+	Must(t, err)
+	for name, mark := range before {
+		if len(name) == 3 && (after["~"+name] != mark || after["~top"] < mark) || name != "record" && after[name] != "" {
+			t.Fatalf("the field %q had %q, and now has %q; its new field has %q", name, mark, after[name], after["~"+name])
+		}
+	}
+	if keys := s.Keys(0); len(keys) != count+7 || s.Value(0, longer+"job") != theirs {
+		t.Errorf("there are %d keys, and the neighbour's has %q", len(keys), s.Value(0, longer+"job"))
+	}
+	client, holders := s.Connect(settings.Config()), 0
+	for status, err := range client.List(Bounded(t), "") {
+		Must(t, err)
+		holders += len(status.Holders)
+	}
+	if holders != 2*count+2 {
+		t.Errorf("%d holders are shown, want %d", holders, 2*count+2)
+	}
+	Obtain(t, client.Semaphore("pool", count+1).TryLock)
+	WantDenied(t, client.Semaphore("pool", count+1).TryLock, redlock.ErrHeld)
+}
+
+func TestPartitionsOfAClusterAreConverted(t *testing.T) {
+	t.Parallel()
+	g := StartGroups(t, cluster.GroupOptions{Shards: 2})
+	settings := driver.Settings{Nodes: g.Each.Addrs(), Partitions: 4, TTL: LongSpan, RestartGuard: ShortSpan, NoRestartGuard: true}
+	old, leases := released(t, settings), map[string]driver.Reply{}
+	for name := range strings.SplitSeq("abcdefghijkl", "") {
+		lease := old.lock(driver.Lock{Name: name})
+		lease.Handle = old.must(driver.Request{Op: driver.Detach, Lease: lease.Lease}).Handle
+		leases[name] = lease
+	}
+	old.stop()
+	client := g.Client(settings.Config())
+	Unlock(t, Lock(t, client.Mutex("first")))
+	for name, before := range leases {
+		Eventually(t, "its partition is converted", func() bool {
+			status, err := client.Inspect(Bounded(t), name)
+			return err == nil && len(status.Holders) == 1
 		})
+		if lease := Obtain(t, resuming(client.Mutex(name), before.Handle)); lease.Fence() <= before.Fence {
+			t.Errorf("fence %d follows %d", lease.Fence(), before.Fence)
+		}
 	}
+	released(t, settings).awaitRefusal(driver.Lock{Name: "late"}, newerVersion)
 }

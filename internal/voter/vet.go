@@ -152,6 +152,8 @@ func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error)
 	reply, err := redis.Strings(conn.Do("EVAL", args...))
 	if text, ok := errors.AsType[redis.Error](err); ok && strings.HasPrefix(string(text), "FORMAT") {
 		err = node.Incurable(err)
+	} else if ok && strings.HasPrefix(string(text), "CONVERT") {
+		err = cmp.Or(v.convert(conn, vetting), error(node.ErrStale)) // The greeting begins again, as its facts are old by now.
 	}
 	if err != nil {
 		return wire.Record{}, err

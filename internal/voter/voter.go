@@ -29,7 +29,7 @@ type Settings struct {
 }
 
 // Scripts are the assembled Lua sources.
-type Scripts struct{ Batch, BatchDigest, Vet, List string }
+type Scripts struct{ Batch, BatchDigest, Vet, List, Convert string }
 
 // Panel is the client's voters as a whole. Its methods must not block.
 type Panel interface {

@@ -15,7 +15,7 @@ import (
 // An Op is what a Request asks for.
 type Op string
 
-// The first four need a Lock, and the rest a Lease.
+// The first four need a Lock, and the rest a Lease. Proclaim takes its value from the Lock's Label.
 const (
 	Wait        Op = "wait"
 	Try         Op = "try"
@@ -24,17 +24,24 @@ const (
 	Check       Op = "check"
 	Unlock      Op = "unlock"
 	Detach      Op = "detach"
+	Proclaim    Op = "proclaim"
 )
 
 // Settings is the part of a Config that can cross a pipe.
 type Settings struct {
 	Nodes                          []string
+	Prefix                         string
+	Partitions                     int
 	TTL, RestartGuard, NodeTimeout time.Duration
+	NoRestartGuard                 bool
 }
 
 // Config returns the settings as a client takes them.
 func (s Settings) Config() redlock.Config {
-	return redlock.Config{Nodes: s.Nodes, TTL: s.TTL, RestartGuard: s.RestartGuard, NodeTimeout: s.NodeTimeout}
+	return redlock.Config{
+		Nodes: s.Nodes, Prefix: s.Prefix, Partitions: s.Partitions,
+		TTL: s.TTL, RestartGuard: s.RestartGuard, NodeTimeout: s.NodeTimeout, NoRestartGuard: s.NoRestartGuard,
+	}
 }
 
 // A Lock describes a lock of any kind. A MultiMutex also takes Name + " too",
@@ -43,6 +50,7 @@ type Lock struct {
 	Kind        redlock.Kind
 	Name, Label string
 	Permits     int
+	Weight      int
 	MinHold     time.Duration
 }
 
@@ -88,6 +96,8 @@ func (d *Driver) Do(ctx context.Context, request Request) Reply {
 		err = d.lease(request.Lease).Unlock(ctx)
 	case Detach:
 		reply.Handle, err = d.lease(request.Lease).Detach()
+	case Proclaim:
+		err = d.lease(request.Lease).Proclaim(ctx, request.Lock.Label)
 	default:
 		err = fmt.Errorf("no such request: %q", request.Op)
 	}
@@ -113,6 +123,9 @@ func (d *Driver) acquire(ctx context.Context, request Request) (*redlock.Lease, 
 	options := []redlock.Option{redlock.WithLabel(l.Label), redlock.WithMinHold(l.MinHold)}
 	if request.Op == Try {
 		options = append(options, redlock.WithWait(0))
+	}
+	if l.Weight > 0 {
+		options = append(options, redlock.WithWeight(l.Weight))
 	}
 	mutex := d.Client.Mutex(l.Name, options...)
 	switch l.Kind {

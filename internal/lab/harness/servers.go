@@ -111,10 +111,16 @@ func (s *Servers) Connect(config redlock.Config) *redlock.Client {
 	return s.connected(s.Client(config))
 }
 
+// ClientOn is Client for a client whose wall clock is clock.
+func (s *Servers) ClientOn(clock *Clock, config redlock.Config) *redlock.Client {
+	s.T.Helper()
+	return s.client(config, clock.newClient)
+}
+
 // ConnectOn is Connect for a client whose wall clock is clock.
 func (s *Servers) ConnectOn(clock *Clock, config redlock.Config) *redlock.Client {
 	s.T.Helper()
-	return s.connected(s.client(config, clock.newClient))
+	return s.connected(s.ClientOn(clock, config))
 }
 
 func (s *Servers) connected(client *redlock.Client) *redlock.Client {
