@@ -63,20 +63,20 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 	if err := e.lock.Usable(ctx); err != nil {
 		return Leader{}, err
 	}
-	r, survey, err := e.lock.picture(ctx, e.lock.inspection())
+	r, picture, err := e.lock.takePicture(ctx, e.lock.inspection())
 	if err != nil {
 		return Leader{}, err
 	}
-	for _, holder := range survey.holders() {
+	for _, holder := range picture.holders() {
 		switch {
 		case holder.Kind != KindElection:
-		case survey.proves(holder):
+		case picture.proves(holder):
 			return Leader{Value: holder.Value, Fence: holder.Fence}, nil
 		default:
 			return Leader{}, unsure(r)
 		}
 	}
-	if !survey.sure() {
+	if !picture.sure() {
 		return Leader{}, unsure(r)
 	}
 	return Leader{}, ErrNoLeader

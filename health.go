@@ -224,7 +224,7 @@ func (p *partition) nodeHealth(ctx context.Context, v *voter.Voter) NodeHealth {
 		if health.Err, health.Latency = answer.Err, 0; answer.Err != nil && !errors.As(answer.Err, new(*voter.GuardError)) {
 			break
 		}
-		if health.Latency = time.Since(began); answer.Doubt != nil && !errors.Is(answer.Doubt.Cause, voter.ErrUnsurveyed) {
+		if health.Latency = time.Since(began); answer.Doubt != nil && !errors.Is(answer.Doubt.Cause, voter.ErrAlone) {
 			health.Err = answer.Doubt.Cause
 		}
 	}

@@ -93,7 +93,7 @@ func (l *lock) inspection() wire.Op { return wire.Op{Verb: wire.Inspect, Names: 
 
 // inspect gives every node a moment to answer op, an Inspect or a Watch.
 func (l *lock) inspect(ctx context.Context, op wire.Op) (picture, Status, error) {
-	r, _, err := l.picture(ctx, op)
+	r, _, err := l.takePicture(ctx, op)
 	r.AwaitStragglers(ctx, l.Engine.Now())
 	s := l.partition.readPicture(r)
 	status := s.status(l.Name)
@@ -107,11 +107,11 @@ func (l *lock) inspect(ctx context.Context, op wire.Op) (picture, Status, error)
 	return s, status, err
 }
 
-// unsure is the error of a survey that cannot rule a holder out.
+// unsure is the error of a picture that cannot rule a holder out.
 func unsure(r *call.Round) error { return r.NotEnough("can tell who holds it", call.LostKey) }
 
-// picture inspects a lock until the missing views cannot change who holds it.
-func (l *lock) picture(ctx context.Context, op wire.Op) (*call.Round, picture, error) {
+// takePicture inspects a lock until the missing views cannot change who holds it.
+func (l *lock) takePicture(ctx context.Context, op wire.Op) (*call.Round, picture, error) {
 	r := l.Part.NewRead(op, l.Part.All()).Post()
 	var s picture
 	err := r.Await(ctx, func(votes claim.Tally) bool {

@@ -73,7 +73,7 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 	return slices.Sorted(slices.Values(slices.Concat(names...))), cmp.Or(errs...)
 }
 
-// scan returns the names in p. Every lease has its key or its hold record on one of any
+// scan returns the names in p. Every lease has its key or its record on one of any
 // nodes that are enough to go by, so it waits for no more than those.
 func (p *partition) scan(ctx context.Context, namePrefix string) ([]string, error) {
 	c := p.client

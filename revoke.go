@@ -103,7 +103,7 @@ func (p *partition) askToRevoke(op wire.Op) *call.Round {
 	return r.Post()
 }
 
-// findOwners returns a survey with everybody who may hold l. Each valid lease has its
+// findOwners returns a picture with everybody who may hold l. Each valid lease has its
 // key on one of any nodes that are enough to go by, so it waits until there are such.
 func (p *partition) findOwners(ctx context.Context, l *lock) (picture, error) {
 	for {

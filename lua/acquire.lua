@@ -70,7 +70,7 @@ function acquire.grant(op, from)
   local first = op.names[1]
   local had = seats.find(first, op.owner)
   local value, proposed = had and seats.valueOf(had) or op.value, values.fenceOf(op.value)
-  local fence = had and values.fenceOf(value) or (op.names[2] or first.kind == 'r') and proposed or names.fenceFor(first, proposed)
+  local fence = (had or op.names[2] or first.kind == 'r') and values.fenceOf(value) or names.fenceFor(first, proposed)
   if not had and fence ~= proposed then
     value = sub(value, 1, LAYOUT.FENCE - 1) .. fence .. sub(value, LAYOUT.FENCE_END + 1)
   end

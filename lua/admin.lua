@@ -7,7 +7,9 @@ local state, must = require('state'), require('must')
 local function probe(op, from)
   local key, channel, command = KEYS[from], state.key .. ':probe', op.details[1]
   if command then
-    local arguments = {SCAN = {'0', 'COUNT', '1'}, GETRANGE = {key, '0', '0'}, PUBLISH = {channel, ''}, PUBSUB = {'NUMSUB', channel}}
+    local arguments = {
+      SCAN = {'0', 'COUNT', '1'}, GETRANGE = {key, '0', '0'}, PUBLISH = {channel, ''}, PUBSUB = {'NUMSUB', channel},
+    }
     must(command, unpack(arguments[command]))
     return nil
   end
@@ -33,8 +35,8 @@ end
 -- Without a detail, replies "new" and the server's identity if the node shows no past grant. With
 -- that identity, it lifts the guard and the trial, unless the server has changed since.
 local function bootstrap(op)
-  local record = require('record')
-  local node = record.read()
+  local past = require('past')
+  local node = past.read()
   local identity = table.concat({node.run, node.promotion or '-', node.id}, ' ')
   if redis.call('HMGET', state.key, LAYOUT.TOP)[1] then
     return {'used'}
@@ -44,8 +46,8 @@ local function bootstrap(op)
     return {'changed'}
   elseif node.since ~= '0' or node.trial then
     node.lifted, node.since, node.cause, node.wall = node.since ~= '0' and node.since or node.lifted, '0', '-', nil
-    node.trial, node.trialwall, node.unused, node.proposed, node.vouched = nil, nil, nil, nil, nil
-    state.changed = record.write(node)
+    node.trial, node.trialwall, node.unused, node.nominated, node.vouched = nil, nil, nil, nil, nil
+    state.changed = past.write(node)
   end
 end
 

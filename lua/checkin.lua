@@ -48,26 +48,26 @@ end
 -- The first step of vouching for servers that are all unused; the detail names them.
 -- A node takes one such set, and only during a trial of op.life with no guard. Its trial
 -- starts again, for the clients that still count on a server outside the set.
-local function propose(op)
-  local record, servers = require('record'), op.details[1]
-  local node = record.read()
-  if node.proposed then
-    return node.proposed ~= servers and {'used'} or nil
+local function nominate(op)
+  local past, servers = require('past'), op.details[1]
+  local node = past.read()
+  if node.nominated then
+    return node.nominated ~= servers and {'used'} or nil
   elseif not node.unused or state.now - tonumber(node.trial) > op.life or not string.find(servers, node.run, 1, true) then
     return {'used'}
   end
-  node.proposed, node.trial, node.trialwall = servers, state.now, state.wall
-  state.changed = record.write(node)
+  node.nominated, node.trial, node.trialwall = servers, state.now, state.wall
+  state.changed = past.write(node)
 end
 
 -- The second step, once every node has taken the first.
 local function vouch(op)
-  local record = require('record')
-  local node = record.read()
-  if node.proposed == op.details[1] and not node.vouched then
+  local past = require('past')
+  local node = past.read()
+  if node.nominated == op.details[1] and not node.vouched then
     node.vouched = '1'
-    state.changed = record.write(node)
+    state.changed = past.write(node)
   end
 end
 
-return {[LAYOUT.CHECK_IN] = checkIn, [LAYOUT.PROPOSE] = propose, [LAYOUT.VOUCH] = vouch}
+return {[LAYOUT.CHECK_IN] = checkIn, [LAYOUT.NOMINATE] = nominate, [LAYOUT.VOUCH] = vouch}

@@ -25,16 +25,16 @@ local function forgot(node, at, cause)
   end
 end
 
--- Returns the node's record in format 2, with three more fields for finish.
+-- Returns the node's past in format 2, with three more fields for finish.
 local function nodeOf(old)
   local since, cause, evicts, run, promotion, id = match(old.record, '^1 (%d+) (%S+) (%d) (%S+) (%S+) (%S+)$')
   local seen, wall, swaps = match(old.seen or '', '^(%d+) (%S+) (%S+)$')
   local trial, trialWall, unused = match(old.trial or '', '^(%d+) (%d+) (%d)$')
-  local vouched, proposed = match(old.vouch or '', '^(%d) (%S+)$')
+  local vouched, nominated = match(old.vouch or '', '^(%d) (%S+)$')
   local node = {
     since = since, cause = cause, run = run, promotion = promotion ~= '-' and promotion or nil, id = id, swaps = swaps,
     wall = seen == since and tonumber(since) > 1 and wall or nil, lifted = old.lifted, trial = trial, trialwall = trialWall,
-    unused = unused == '1' and '1' or nil, proposed = proposed, vouched = vouched == '1' and '1' or nil,
+    unused = unused == '1' and '1' or nil, nominated = nominated, vouched = vouched == '1' and '1' or nil,
   }
   -- Only the first version has seen this server, and it heeded no trace. Until it
   -- grants, or for good on a node that cannot evict, `last` says when it first looked.
@@ -73,7 +73,7 @@ local function begin()
     return old.record, wait
   end
   local node = nodeOf(old)
-  call('HSET', hash, 'record', 'converting fields ' .. node.id, LAYOUT.NODE, fields.write(node))
+  call('HSET', hash, 'record', 'converting fields ' .. node.id, LAYOUT.PAST, fields.write(node))
   call('HDEL', hash, unpack(NODE_FIELDS, 2))
   return 'converting fields ' .. node.id, 0
 end
@@ -150,7 +150,7 @@ local function convertMember(name, text, marker)
     seat(name, rest, tonumber(expiry))
   elseif letter == 't' and left > 0 then
     dates.note('t' .. owner .. name.key, left)
-    name.record.keep = max(tonumber(name.record.keep or '0'), now + left)
+    name.record.revoked = max(tonumber(name.record.revoked or '0'), now + left)
     names.keep(name, left)
   elseif letter == 'q' and left > 0 and (left <= LAYOUT.ENTRY_LIFE or dates.noted('alive:' .. values.clientOf(owner)) ~= 0) then
     local life, details, old = match(rest, '^%l+:(%d+):(%x+):(.*)$')
@@ -205,14 +205,14 @@ end
 
 -- The first version wrote no hold records, so only the count of evictions shows that a key of its may be gone.
 local function finish()
-  local node, stats = require('record').read(), redis.pcall('INFO', 'stats')
+  local node, stats = require('past').read(), redis.pcall('INFO', 'stats')
   local same = type(stats) == 'string' and match(stats, '\nevicted_keys:(%d+)') == node.evicted
   local at = tonumber(same and node.noticed or node.granted or '0')
   if now - at < state.guard then
     forgot(node, at, 'eviction')
   end
   node.evicted, node.noticed, node.granted = nil, nil, nil
-  return require('record').write(node), 0
+  return require('past').write(node), 0
 end
 
 must('HDEL', hash, '~') -- A full server refuses a script's first write, unless it is one like this.

@@ -5,19 +5,20 @@ local state, values, crowd = require('state'), require('value'), require('crowd'
 
 local sub, digits = string.sub, values.digits
 
-local SEATS_IN_A_UNIT, LEAST_PAGE = 2, 16
+local PER_UNIT, LEAST_PAGE = 2, 16 -- Seats.
 
 -- Returns the seats after that owner, and the last owner if more may follow.
 local function seatsAfter(name, owner)
   if name.lone or name.missing or name.count == 0 then
     return {not name.missing and name.lone and values.ownerOf(name.lone) > owner and name.lone or nil}
   end
-  local limit = math.max(math.floor(state.budget * SEATS_IN_A_UNIT), LEAST_PAGE)
-  local page = crowd.between(name, 'o', LAYOUT.TAG .. name.kind .. ':' .. owner .. (owner ~= '' and '~' or ''), '~', digits(limit))
+  local limit = math.max(math.floor(state.budget * PER_UNIT), LEAST_PAGE)
+  local after = owner ~= '' and LAYOUT.TAG .. name.kind .. ':' .. owner .. '~' or ''
+  local page = crowd.between(name, 'o', after, '~', digits(limit))
   for i, member in ipairs(page) do
     page[i] = sub(member, LAYOUT.MEMBER)
   end
-  state.spend(#page / SEATS_IN_A_UNIT)
+  state.spend(#page / PER_UNIT)
   return page, #page == limit and values.ownerOf(page[limit])
 end
 

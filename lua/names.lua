@@ -100,7 +100,7 @@ function names.open(key, bucket)
   local name = { -- A table that has room from the start need not grow.
     key = key, field = (key == 'record' or sub(key, 1, 1) == '~') and LAYOUT.ESCAPE .. key or key, bucket = bucket,
     value = redis.pcall('GET', key), now = state.now, record = {}, letters = '', known = {}, outbox = {},
-    soonest = math.huge, count = 0, used = 0, digest = 0, kind = nil, lone = nil, last = nil, dirty = nil, moved = nil, changed = nil,
+    soonest = math.huge, count = 0, used = 0, digest = 0, kind = nil, lone = nil, last = nil, dirty = nil, moved = nil,
   }
   if type(name.value) == 'table' then
     if not string.find(name.value.err, 'WRONGTYPE', 1, true) then
@@ -151,7 +151,8 @@ local function recordOf(name)
   if name.count == 0 and not record.shaken then
     record.lapses = nil
   end
-  if name.letters == '' and not (record.lost or record.shaken or record.revoked or name.lone and (record.lapses or record.shift)) then
+  local hasMore = record.lost or record.shaken or record.revoked or name.lone and (record.lapses or record.shift)
+  if name.letters == '' and not hasMore then
     return name.lone
   end
   record.letters, record.seen, record.kind = name.letters ~= '' and name.letters or nil, name.now, seated and name.kind or nil

@@ -19,7 +19,8 @@ return function(op, from, count)
   for i, stored in ipairs(waiters ~= '' and redis.call('MGET', unpack(KEYS, from, from + count - 1)) or {}) do
     -- Nothing can have changed under another program's key, or another client's exclusive one that shows a crowd.
     local kept = stored and (sub(stored, 1, LAYOUT.KIND - 1) ~= LAYOUT.TAG
-      or sub(stored, -1) == '+' and not values.SHARED[values.kindOf(stored)] and values.clientOf(values.ownerOf(stored)) ~= client)
+      or sub(stored, -1) == '+' and not values.SHARED[values.kindOf(stored)]
+      and values.clientOf(values.ownerOf(stored)) ~= client)
     if not kept then
       local waiter = sub(waiters, (i - 1) * LAYOUT.WAITER_LEN + 1, i * LAYOUT.WAITER_LEN)
       local owner = sub(waiter, 1, LAYOUT.ARRIVAL_LEN) .. ':' .. client .. ':' .. sub(waiter, LAYOUT.ARRIVAL_LEN + 1)

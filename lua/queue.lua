@@ -80,13 +80,13 @@ function queue.ahead(name, op)
   if not (crowd.has(name, 'q') and (kind ~= 'r' or name.record.writers) or crowd.has(name, 'p')) then
     return nil
   end
-  local reserved, passed = 0, nil
+  local size, reserved, passed = kind == 's' and values.sizeOf(op.value), 0, nil
   local first, cut = queue.walk(name, ticketOf(op.owner), nil, function(waiter)
     if waiter.owner == op.owner then
       return nil
     elseif waiter.kind ~= kind or not values.SHARED[kind] then
       return waiter
-    elseif kind == 's' and (values.sizeOf(waiter.value) >= values.sizeOf(op.value) or seats.admits(name, waiter.value, reserved)) then
+    elseif size and (values.sizeOf(waiter.value) >= size or seats.admits(name, waiter.value, reserved)) then
       reserved = reserved + values.weightOf(waiter.value)
     end
     passed = waiter
@@ -149,7 +149,7 @@ local function handOff(name, waiter, fence, floor)
   local mark = names.mark(name, fence)
   floor = floor or mark
   name.unproven = floor >= fence
-  -- The message names the node's record, since all databases of a server share its channels.
+  -- The message names the node's past, since all databases of a server share its channels.
   local details = table.concat({sub(ARGV[#ARGV - 1], 3), values.fenceOf(value), floor, fence, since, terms}, ' ')
   names.tell(name, owner, 'grant', details, function()
     local seat = seats.find(name, owner)

@@ -10,7 +10,7 @@ local function resume(op)
   local first, detached, moment = op.names[1], ownerOf(op.details[1]), tonumber(op.details[2])
   if state.guarded then
     return {'guarded'}
-  elseif moment > 0 and tonumber(require('record').read().since) > moment then
+  elseif moment > 0 and tonumber(require('past').read().since) > moment then
     return {'held', '0', '', 'restored', '0'}
   elseif dates.noted('u' .. detached .. first.key) then
     return {'held', '0', '', 'spent', '0'}

@@ -15,7 +15,7 @@ local state = {
   counts = has('c'), -- The client has several nodes, so it must count a semaphore's holders.
   budget = LAYOUT.BUDGET,
   stale = false, -- The node has turned out not to be as it was vetted.
-  changed = false, -- An operation has changed the node's record, so whatever follows it is stale.
+  changed = false, -- An operation has changed the node's past, so whatever follows it is stale.
 }
 
 -- Takes work from the call's budget, which keeps a script short whatever the crowd, and reports

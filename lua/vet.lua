@@ -2,21 +2,21 @@
 -- and records since when. It writes only if something changed.
 --
 -- KEYS are the state hash and the crowds. ARGV has the fields of wire.Vetting, in
--- order, with "-" for an empty one and -1 for an unknown time. wire.ParseRecord reads the reply.
+-- order, with "-" for an empty one and -1 for an unknown time. wire.ParsePast reads the reply.
 
-local run, promotion, uptime, trace, swaps, hadRecord = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5], ARGV[6] == '1'
+local run, promotion, uptime, trace, swaps, hadPast = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5], ARGV[6] == '1'
 local silence, lastRun, lastID, newID = tonumber(ARGV[7]), ARGV[8], ARGV[9], ARGV[10]
 local wall, guard = tonumber(ARGV[11]), tonumber(ARGV[12])
 
-local call, record, fields, digits = require('must'), require('record'), require('fields'), require('value').digits
+local call, past, fields, digits = require('must'), require('past'), require('fields'), require('value').digits
 
-local node, digest = record.read()
+local node, digest = past.read()
 local format = digest and string.match(digest, '^%S+')
 if format == '1' or format == 'converting' then
   return redis.error_reply('CONVERT its data is in format 1')
 elseif format and format ~= '2' then
   return redis.error_reply('FORMAT its record was written by a newer version: upgrade this client')
-elseif hadRecord and not digest then
+elseif hadPast and not digest then
   return redis.error_reply('STALE its data was lost a moment ago') -- The trace was read too early.
 elseif not node and call('EXISTS', KEYS[2]) > 0 then
   call('DEL', KEYS[2]) -- Its members are of names whose records are gone.
@@ -56,7 +56,8 @@ if uptime >= 0 then
       since, cause = now - uptime, 'restart'
     end
     -- It may have taken the address of a server that granted locks until a moment ago.
-    node.trial, node.trialwall, node.unused, node.proposed, node.vouched = now, wall, now - since >= guard and '1' or nil, nil, nil
+    node.trial, node.trialwall, node.unused = now, wall, now - since >= guard and '1' or nil
+    node.nominated, node.vouched = nil, nil
   end
 end
 
@@ -67,7 +68,7 @@ if uptime >= 0 or not stored then -- Otherwise, whoever wrote it knew at least a
 end
 node.trial = node.trial and math.min(tonumber(node.trial), now)
 if fields.write(node) ~= stored then
-  digest = record.write(node)
+  digest = past.write(node)
 end
 
 -- How long ago something was, by the clock that says less. A wall clock that puts it
@@ -82,5 +83,5 @@ end
 
 return {
   digest, node.id, node.cause, age(since, node.wall), age(node.trial, node.trialwall), age(node.lifted), node.lifted or '0',
-  node.unused or '0', node.vouched and node.proposed or '',
+  node.unused or '0', node.vouched and node.nominated or '',
 }

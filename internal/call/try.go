@@ -83,7 +83,7 @@ func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
 }
 
 // leadsSplit reports that a try for one name has some nodes, and that only younger
-// tickets have others. Those will withdraw, and it can claim their nodes.
+// tickets have others. Those will withdraw, and it can ask for their nodes.
 func (c *call) leadsSplit() bool {
 	if c.round.Verb != wire.Try || c.lock.Kind.Shared() || !c.lock.takesHandOff() || c.progress().Holding == 0 {
 		return false

@@ -74,7 +74,7 @@ func New[Op any](dialer *Dialer, slot int, handler Handler[Op]) *Node[Op] {
 		stalled: make(chan stall, 1),
 	}
 	n.greeted, n.subscribed = make(chan struct{}, 1), make(chan struct{})
-	n.sweepTimer = time.AfterFunc(math.MaxInt64, n.sweep)
+	n.patrolTimer = time.AfterFunc(math.MaxInt64, n.patrol)
 	return n
 }
 
@@ -93,7 +93,7 @@ func (n *Node[Op]) Close() {
 	n.stop()
 	n.running.Wait()
 	n.refuse(ErrClosed)
-	n.sweepTimer.Stop()
+	n.patrolTimer.Stop()
 }
 
 // Connect returns a connection of the caller's own, as Dialer.Connect does.

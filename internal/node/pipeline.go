@@ -60,7 +60,7 @@ type pipeline[Op any] struct {
 	call       []byte
 	quietSince time.Time // The last reply, or the first write after it if that left nothing unanswered.
 	answering  bool      // The handler has a reply, so the reader is not waiting for the server.
-	sweeper
+	patroller
 }
 
 // Submit queues operations behind all earlier ones, and never waits for the
@@ -82,8 +82,8 @@ func (n *Node[Op]) Submit(requests ...Request[Op]) (queued bool, err error) {
 	if !queued {
 		return false, err
 	}
-	if err == nil && n.sweepDue.IsZero() {
-		n.planSweep(time.Now(), n.dialer.Timeout)
+	if err == nil && n.patrolDue.IsZero() {
+		n.planPatrol(time.Now(), n.dialer.Timeout)
 	}
 	n.dispatch(requests[0].Began)
 	return true, err

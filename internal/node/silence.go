@@ -9,19 +9,19 @@ import (
 )
 
 const (
-	// While anything waits, the backlog is searched this often in each timeout, and never sooner than sweepGap.
-	sweepsPerTimeout = 4
-	sweepGap         = 5 * time.Millisecond
+	// While anything waits, the backlog is searched this often in each timeout, and never sooner than patrolGap.
+	patrolsPerTimeout = 4
+	patrolGap         = 5 * time.Millisecond
 	// maxPardons bounds how often in a row our own pauses put a timeout off.
 	maxPardons = 4
 )
 
-// sweeper is guarded by Node.mu.
-type sweeper struct {
-	sweepTimer *time.Timer
-	sweepDue   time.Time // Zero while nothing waits.
-	wokeAt     time.Time // When a pause of this process was last noticed.
-	pardons    int
+// patroller is guarded by Node.mu.
+type patroller struct {
+	patrolTimer *time.Timer
+	patrolDue   time.Time // Zero while nothing waits.
+	wokeAt      time.Time // When a pause of this process was last noticed.
+	pardons     int
 }
 
 // stall is a connection that has owed an answer since then.
@@ -30,17 +30,17 @@ type stall struct {
 	since time.Time
 }
 
-// planSweep has the next sweep run within that long. It needs n.mu.
-func (n *Node[Op]) planSweep(now time.Time, within time.Duration) {
-	within = max(min(within, n.dialer.Timeout/sweepsPerTimeout), min(sweepGap, n.dialer.Timeout))
-	n.sweepDue = now.Add(within)
-	n.sweepTimer.Reset(within)
+// planPatrol has the next patrol run within that long. It needs n.mu.
+func (n *Node[Op]) planPatrol(now time.Time, within time.Duration) {
+	within = max(min(within, n.dialer.Timeout/patrolsPerTimeout), min(patrolGap, n.dialer.Timeout))
+	n.patrolDue = now.Add(within)
+	n.patrolTimer.Reset(within)
 }
 
 // wasPaused reports whether this process has lately been frozen or starved, as a late
 // timer shows. The answers may then be here already, unread. It needs n.mu.
 func (n *Node[Op]) wasPaused(now time.Time) bool {
-	if now.Sub(n.sweepDue) > max(n.dialer.Timeout/8, sweepGap) && n.pardons < maxPardons {
+	if now.Sub(n.patrolDue) > max(n.dialer.Timeout/8, patrolGap) && n.pardons < maxPardons {
 		n.wokeAt, n.pardons = now, n.pardons+1
 	}
 	if now.Sub(n.wokeAt) < n.dialer.Timeout {
@@ -50,13 +50,13 @@ func (n *Node[Op]) wasPaused(now time.Time) bool {
 	return false
 }
 
-// sweep times operations out, and notices when the server has fallen silent.
-func (n *Node[Op]) sweep() {
+// patrol times operations out, and notices when the server has fallen silent.
+func (n *Node[Op]) patrol() {
 	timeout, now := n.dialer.Timeout, time.Now()
 	n.mu.Lock()
 	awaiting := n.fault == nil && len(n.sent) > 0
 	// Setting a connection up takes two round trips, so a far server is not suspected.
-	if awaiting && now.Sub(n.quietSince) >= min(max(timeout/sweepsPerTimeout, n.reading.setUp), timeout) {
+	if awaiting && now.Sub(n.quietSince) >= min(max(timeout/patrolsPerTimeout, n.reading.setUp), timeout) {
 		select {
 		case <-n.stalled: // An earlier one.
 		default:
@@ -64,7 +64,7 @@ func (n *Node[Op]) sweep() {
 		n.stalled <- stall{n.reading, n.quietSince}
 	}
 	if n.wasPaused(now) {
-		n.planSweep(now, timeout)
+		n.planPatrol(now, timeout)
 		n.mu.Unlock()
 		return
 	}
@@ -77,8 +77,8 @@ func (n *Node[Op]) sweep() {
 	if awaiting && (oldest.IsZero() || n.quietSince.Before(oldest)) {
 		oldest = n.quietSince
 	}
-	if n.sweepDue = (time.Time{}); !oldest.IsZero() {
-		n.planSweep(now, oldest.Add(timeout).Sub(now))
+	if n.patrolDue = (time.Time{}); !oldest.IsZero() {
+		n.planPatrol(now, oldest.Add(timeout).Sub(now))
 	}
 	n.mu.Unlock()
 	n.fail(failed, Silence(timeout))

@@ -32,7 +32,7 @@ type checker struct {
 	failed    atomic.Bool   // The latest check-in reached no majority.
 	late      claim.NodeSet // The nodes that missed the latest check-in, and are not waited for by one soon after.
 	lateAt    claim.Instant
-	proposed  string // The servers that it last tried to vouch for.
+	nominated string // The servers that it last tried to vouch for.
 	witnessed bool   // A witness has answered, at some time.
 }
 
@@ -112,7 +112,7 @@ func (c *checker) checkIn(ctx context.Context, use use, began claim.Instant) (re
 		return false
 	}
 	c.mu.Lock()
-	c.surveyed = began.Mono
+	c.checkedIn = began.Mono
 	c.updateView()
 	c.mu.Unlock()
 	return unwitnessed == nil
@@ -230,11 +230,11 @@ func (c *checker) vouch(ctx context.Context) {
 	}
 	slices.Sort(servers)
 	joined, guard := strings.Join(servers, " "), c.settings.Guard
-	if all || joined == c.proposed {
+	if all || joined == c.nominated {
 		return
 	}
-	c.proposed = joined
-	for _, verb := range []wire.Verb{wire.Propose, wire.Vouch} {
+	c.nominated = joined
+	for _, verb := range []wire.Verb{wire.Nominate, wire.Vouch} {
 		op := wire.Op{Verb: verb, Details: servers, Life: guard + voter.Interval(guard)}
 		errand := newErrand(op, c.All(), func(_ int, _ claim.Instant, a voter.Answer) bool { return a.Err == nil && a.Reply == nil })
 		c.Submit(&errand.Request)

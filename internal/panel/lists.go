@@ -79,11 +79,11 @@ func (v *View) Objection(agreeing, proven claim.NodeSet) error {
 	return nil
 }
 
-// seat is what is known of one voter's address. It is guarded by Panel.mu.
-type seat struct {
+// site is what is known of one voter's address. It is guarded by Panel.mu.
+type site struct {
 	identity voter.Identity
 	servers  []string // Those seen there, latest last.
-	record   string
+	past     string
 	lifted   *voter.Lifted
 
 	lists       map[string]listing // What its node has said are in use.
@@ -97,13 +97,13 @@ type listing struct {
 	current bool          // The node's latest answer had it.
 }
 
-func (s *seat) meet(identity voter.Identity) {
+func (s *site) meet(identity voter.Identity) {
 	s.servers = slices.DeleteFunc(s.servers, func(server string) bool { return server == identity.Server })
 	s.servers = append(s.servers[max(len(s.servers)+1-keptServers, 0):], identity.Server)
-	s.record, s.lifted = identity.Record, identity.Lifted
+	s.past, s.lifted = identity.Past, identity.Lifted
 }
 
-func (s *seat) server() string {
+func (s *site) server() string {
 	if len(s.servers) == 0 {
 		return ""
 	}
@@ -121,7 +121,7 @@ func addrsOf(list wire.List) (addrs []string) {
 func (p *Panel) learn(node int, sent claim.Instant, reply *wire.Reply) {
 	now := p.settings.Now()
 	p.mu.Lock()
-	s := &p.seats[node]
+	s := &p.sites[node]
 	// The node read its clock, in whole milliseconds, at some time between the two.
 	s.answeredAt, s.clockOffset = sent.Mono, 0
 	if reply.Clock < sent.Wall-2*time.Millisecond || reply.Clock > now.Wall+time.Millisecond {
@@ -150,7 +150,7 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.Reply) {
 func (p *Panel) ClockOffset(v *voter.Voter) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.seats[v.Index].clockOffset
+	return p.sites[v.Index].clockOffset
 }
 
 // list is ours.
@@ -159,7 +159,7 @@ func (p *Panel) list() wire.List {
 	defer p.mu.Unlock()
 	list := wire.List{Guard: p.settings.Guard, Partitions: p.settings.Partitions}
 	for i, v := range p.Voters {
-		list.Members = append(list.Members, wire.Member{Addr: v.Addr, Server: p.seats[i].server()})
+		list.Members = append(list.Members, wire.Member{Addr: v.Addr, Server: p.sites[i].server()})
 	}
 	return list
 }
@@ -168,7 +168,7 @@ func (p *Panel) list() wire.List {
 // forgotten only when its node no longer has it, or has long been silent.
 func (p *Panel) updateView() {
 	now, guard := p.settings.Now().Mono, p.settings.Guard
-	view := &View{Knowledge: voter.Knowledge{Guard: guard, Surveyed: p.surveyed}, Rule: claim.Rule{Nodes: len(p.Voters)}}
+	view := &View{Knowledge: voter.Knowledge{Guard: guard, CheckedIn: p.checkedIn}, Rule: claim.Rule{Nodes: len(p.Voters)}}
 	view.partitions = p.settings.Partitions
 	others := map[string]OtherList{}
 	note := func(other OtherList) {
@@ -186,8 +186,8 @@ func (p *Panel) updateView() {
 			}
 		}
 	}
-	for i := range p.seats {
-		s := &p.seats[i]
+	for i := range p.sites {
+		s := &p.sites[i]
 		view.addrs, view.Servers = append(view.addrs, p.Voters[i].Addr), append(view.Servers, s.servers...)
 		if s.lifted != nil && now-s.lifted.At < 2*guard {
 			view.Lifted = append(view.Lifted, *s.lifted)
@@ -212,12 +212,12 @@ func (p *Panel) updateView() {
 func (p *Panel) compare(list wire.ListInUse) (other OtherList, differs bool) {
 	var common, known claim.NodeSet
 	for _, member := range list.Members {
-		byServer := slices.IndexFunc(p.seats, func(s seat) bool { return slices.Contains(s.servers, member.Server) })
+		byServer := slices.IndexFunc(p.sites, func(s site) bool { return slices.Contains(s.servers, member.Server) })
 		byAddr := slices.IndexFunc(p.Voters, func(v *voter.Voter) bool { return v.Addr == member.Addr })
 		if i := cmp.Or(byServer+1, byAddr+1); i > 0 {
 			common |= claim.Only(i - 1)
 		}
-		if byServer >= 0 && p.seats[byServer].server() == member.Server {
+		if byServer >= 0 && p.sites[byServer].server() == member.Server {
 			known |= claim.Only(byServer)
 		}
 	}

@@ -40,8 +40,8 @@ type Panel struct {
 	dependents []*Panel // Those that have this one as a witness.
 
 	mu         sync.Mutex
-	seats      []seat        // By voter.
-	surveyed   time.Duration // See voter.Knowledge.
+	sites      []site        // By voter.
+	checkedIn  time.Duration // See voter.Knowledge.
 	voting     claim.NodeSet
 	down       claim.NodeSet
 	toldOfWait bool
@@ -50,7 +50,7 @@ type Panel struct {
 // New returns a panel of one voter for each dialer. It queues requests until Start.
 // The witnesses must not have started.
 func New(dialers []*node.Dialer, settings *voter.Settings, events Events, witnesses []*Panel) *Panel {
-	p := &Panel{events: events, settings: settings, witnesses: witnesses, seats: make([]seat, len(dialers)), surveyed: -claim.Never}
+	p := &Panel{events: events, settings: settings, witnesses: witnesses, sites: make([]site, len(dialers)), checkedIn: -claim.Never}
 	for _, witness := range witnesses {
 		witness.dependents = append(witness.dependents, p)
 	}
@@ -118,16 +118,16 @@ type members struct{ *Panel }
 func (p members) Identify(v *voter.Voter, identity voter.Identity) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	own := &p.seats[v.Index]
+	own := &p.sites[v.Index]
 	own.identity = voter.Identity{}
-	for i, other := range p.seats {
+	for i, other := range p.sites {
 		if slices.ContainsFunc(identity.Same, func(id string) bool { return slices.Contains(other.identity.Same, id) }) {
 			return node.Incurable(fmt.Errorf(
 				"is a duplicate, the same server as %s, which has one vote: list only independent servers", p.Voters[i].Addr))
 		}
 	}
 	if own.identity = identity; identity.Server != "" {
-		changed := own.record != identity.Record
+		changed := own.past != identity.Past
 		own.meet(identity)
 		if p.updateView(); changed {
 			nudge(p.checker.kick) // The node may have lost our list, and the others should learn of its server.

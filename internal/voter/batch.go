@@ -95,11 +95,11 @@ func (b *Batch) is(requests []*Request) bool {
 	return len(requests) == len(b.requests) && requests[0].batch == b && requests[len(requests)-1].batch == b
 }
 
-// verdict is what one node has made of a batch, or of a part of it.
-type verdict uint8
+// result is what one node has made of a batch, or of a part of it.
+type result uint8
 
 const (
-	allPlain verdict = iota
+	allPlain result = iota
 	mixed
 	failure
 )
@@ -111,11 +111,11 @@ const (
 	maxWait    = 8 * time.Millisecond
 )
 
-// hear notes a node's verdict. A plain one is passed to the listeners here, and
+// hear notes a node's result. A plain one is passed to the listeners here, and
 // any other by tell. Plain answers wait for each other until they are a majority,
 // since fewer decide nothing. In a large batch the rest then wait briefly for the last, and
 // so does the majority if no request is in a hurry.
-func (b *Batch) hear(index int, v verdict, tell func()) {
+func (b *Batch) hear(index int, v result, tell func()) {
 	b.mu.Lock()
 	wasDecided := b.isDecided()
 	if v == failure {

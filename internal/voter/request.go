@@ -74,7 +74,7 @@ func (a Answer) Refused() bool { return a.Says(wire.Held) || a.Says(wire.Gone) |
 func (a Answer) Cause() error {
 	switch {
 	case a.Says(wire.Held):
-		return errors.New("has another holder or waiter") // Not ErrHeld: one node's word is no verdict.
+		return errors.New("has another holder or waiter") // Not ErrHeld: one node is not a majority.
 	case a.Refused():
 		return errors.New("does not have the key")
 	}

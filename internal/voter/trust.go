@@ -24,8 +24,8 @@ func Interval(guard time.Duration) time.Duration { return max(guard/6, time.Seco
 type Knowledge struct {
 	Guard   time.Duration // The longest in use.
 	Servers []string      // Every server that this client has lately been connected to.
-	// Surveyed is the monotonic time at which the latest check-in on a majority began, or -Never.
-	Surveyed time.Duration
+	// CheckedIn is the monotonic time at which the latest check-in on a majority began, or -Never.
+	CheckedIn time.Duration
 }
 
 // Doubt says why an answer does not count in full, and how far it does.
@@ -39,8 +39,8 @@ type Doubt struct {
 
 var (
 	errOverdue = errors.New("has not answered a check-in lately")
-	// ErrUnsurveyed is no fault of the node's own.
-	ErrUnsurveyed = errors.New("answered, but its vote counts only after a majority of nodes have answered")
+	// ErrAlone is no fault of the node's own.
+	ErrAlone = errors.New("answered, but its vote counts only after a majority of nodes have answered")
 )
 
 // longestGuard is more than any client may have.
@@ -48,9 +48,9 @@ const longestGuard = 2 * 365 * 24 * time.Hour
 
 // trust is guarded by Voter.mu. Plain durations are monotonic times.
 type trust struct {
-	record   wire.Record
+	past     wire.Past
 	forgotAt time.Duration
-	trialAt  time.Duration // Only if the record has a trial.
+	trialAt  time.Duration // Only if the past has a trial.
 	// movedAt is when another server was found at the address, with no restart to explain it.
 	movedAt claim.Instant
 
@@ -66,7 +66,7 @@ func (v *Voter) guardEnd(k *Knowledge) (end time.Duration, cause string) {
 	if v.settings.NoGuard {
 		return -claim.Never, ""
 	}
-	end, cause = v.forgotAt+k.Guard, v.record.Cause
+	end, cause = v.forgotAt+k.Guard, v.past.Cause
 	if cause != wire.CauseRestart {
 		end += Interval(k.Guard)
 	}
@@ -76,9 +76,9 @@ func (v *Voter) guardEnd(k *Knowledge) (end time.Duration, cause string) {
 // trialEnd is long past for a node that is not on trial. Embedded nodes never
 // replace a server, so they have none. It needs v.mu.
 func (v *Voter) trialEnd(k *Knowledge) time.Duration {
-	vouched := len(v.record.VouchedFor) > 0 &&
-		!slices.ContainsFunc(k.Servers, func(server string) bool { return !slices.Contains(v.record.VouchedFor, server) })
-	if v.settings.NoGuard || v.record.TrialAge == wire.Unknown || v.facts.Server == "miniredis" || vouched {
+	vouched := len(v.past.VouchedFor) > 0 &&
+		!slices.ContainsFunc(k.Servers, func(server string) bool { return !slices.Contains(v.past.VouchedFor, server) })
+	if v.settings.NoGuard || v.past.TrialAge == wire.Unknown || v.facts.Server == "miniredis" || vouched {
 		return -claim.Never
 	}
 	return v.trialAt + k.Guard + Interval(k.Guard)
@@ -100,8 +100,8 @@ func (v *Voter) doubt(sent, now claim.Instant, locks bool) *Doubt {
 		d.Cause, d.Weight = &TrialError{Left: max(trialEnd-now.Mono, 1)}, claim.OnTrial
 	}
 	// A longer guard than we know of may have come into use before the node forgot.
-	if !v.settings.NoGuard && v.forgotAt > k.Surveyed && v.record.Age < longestGuard {
-		d.Cause, d.Weight = ErrUnsurveyed, claim.OnlyExtends
+	if !v.settings.NoGuard && v.forgotAt > k.CheckedIn && v.past.Age < longestGuard {
+		d.Cause, d.Weight = ErrAlone, claim.OnlyExtends
 	}
 	if horizon := checked.Add(v.settings.CheckInLasts); !horizon.After(now) {
 		d.Cause, d.Weight, d.Horizon = errOverdue, claim.OnlyExtends, horizon
@@ -146,8 +146,8 @@ func (v *Voter) trustedSince(now claim.Instant) time.Duration {
 func (v *Voter) Unused() (unused, vouched bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	vouched = len(v.record.VouchedFor) > 0
-	return v.state == Voting && v.record.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
+	vouched = len(v.past.VouchedFor) > 0
+	return v.state == Voting && v.past.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
 }
 
 // Listed takes the outcome of a check-in that wrote our list, and was sent then.
@@ -176,7 +176,7 @@ func (v *Voter) update(change func()) {
 
 // GuardError is the refusal of a node that may have forgotten a grant.
 type GuardError struct {
-	Cause string // As the record has it.
+	Cause string // As the past has it.
 	Left  time.Duration
 }
 

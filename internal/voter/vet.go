@@ -30,7 +30,7 @@ var (
 // Identity says which server a voter is connected to.
 type Identity struct {
 	Server string   // Changes with each restart. Empty while the voter has no vote.
-	Record string   // It changes when the node forgets.
+	Past   string   // It changes when the node forgets.
 	Same   []string // Any of these would make another voter's server the same as this one.
 	Lifted *Lifted  // Nil unless Bootstrap has lifted its guard.
 }
@@ -60,22 +60,22 @@ func (v handler) Greet(conn *node.Conn) error {
 	}
 	vetting := v.vetting(facts)
 	asked := v.settings.Now()
-	record, err := v.vet(conn, &vetting)
+	past, err := v.vet(conn, &vetting)
 	if err != nil {
 		return err
 	}
 	now := v.settings.Now()
-	if err := v.panel.Identify(v.Voter, v.identityOf(facts, record, now)); err != nil {
+	if err := v.panel.Identify(v.Voter, v.identityOf(facts, past, now)); err != nil {
 		return err
 	}
 	otherRun := v.lastRun != "" && v.lastRun != cmp.Or(facts.RunID, "-")
 	v.lastHeard, v.lastRun = asked, cmp.Or(facts.RunID, "-")
 
 	v.mu.Lock()
-	changed := v.record.Digest != "" && v.record.Digest != record.Digest
-	v.hasVote, v.record, v.forgotAt, v.trialAt = true, record, now.Mono-record.Age, now.Mono-record.TrialAge
+	changed := v.past.Digest != "" && v.past.Digest != past.Digest
+	v.hasVote, v.past, v.forgotAt, v.trialAt = true, past, now.Mono-past.Age, now.Mono-past.TrialAge
 	v.verifiedAt = began.Mono
-	restarted := vetting.Uptime <= vetting.Silence && record.Cause == wire.CauseRestart
+	restarted := vetting.Uptime <= vetting.Silence && past.Cause == wire.CauseRestart
 	if otherRun && !restarted && !conn.Replaces(v.lastConn) {
 		v.movedAt = now
 	}
@@ -123,7 +123,7 @@ func (v *Voter) vetting(facts node.Facts) wire.Vetting {
 	now := v.settings.Now()
 	vetting := wire.Vetting{
 		Run: facts.RunID, Promotion: facts.PromotedID, Uptime: wire.Unknown,
-		Swaps: facts.Swaps, HadRecord: facts.HasField, Silence: wire.Unknown, LastRun: v.lastRun, LastID: v.record.ID,
+		Swaps: facts.Swaps, HadPast: facts.HasField, Silence: wire.Unknown, LastRun: v.lastRun, LastID: v.past.ID,
 		NewID: rand.Text(), Wall: now.Wall, Guard: v.settings.Guard,
 	}
 	if facts.TellsUptime {
@@ -132,11 +132,11 @@ func (v *Voter) vetting(facts node.Facts) wire.Vetting {
 	if v.lastRun != "" {
 		vetting.Silence = -v.lastHeard.Left(now)
 	}
-	if facts.Mode == "cluster" { // A slot moves to another server with all its keys, so only another record is a loss.
+	if facts.Mode == "cluster" { // A slot moves to another server with all its keys, so only another past is a loss.
 		vetting.LastRun = facts.RunID
 	}
 	switch {
-	case facts.Repointed, facts.TookSlots && !facts.HasField: // A slot that was moved whole brings its record.
+	case facts.Repointed, facts.TookSlots && !facts.HasField: // A slot that was moved whole brings its past.
 		vetting.Trace = wire.CausePromotion
 	case facts.Flushed:
 		vetting.Trace = wire.CauseLoss
@@ -147,7 +147,7 @@ func (v *Voter) vetting(facts node.Facts) wire.Vetting {
 }
 
 // vet runs lua/vet.lua.
-func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error) {
+func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Past, error) {
 	args := redis.Args{v.settings.Scripts.Vet, 2, wire.StateKey(v.encoder.Prefix), wire.CrowdKey(v.encoder.Prefix)}.AddFlat(vetting.Args())
 	reply, err := redis.Strings(conn.Do("EVAL", args...))
 	if text, ok := errors.AsType[redis.Error](err); ok && strings.HasPrefix(string(text), "FORMAT") {
@@ -156,18 +156,18 @@ func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Record, error)
 		err = cmp.Or(v.convert(conn, vetting), error(node.ErrStale)) // The greeting begins again, as its facts are old by now.
 	}
 	if err != nil {
-		return wire.Record{}, err
+		return wire.Past{}, err
 	}
-	return wire.ParseRecord(reply)
+	return wire.ParsePast(reply)
 }
 
-func (v *Voter) identityOf(facts node.Facts, record wire.Record, now claim.Instant) Identity {
-	identity := Identity{Server: cmp.Or(facts.RunID, record.ID), Record: record.Digest}
+func (v *Voter) identityOf(facts node.Facts, past wire.Past, now claim.Instant) Identity {
+	identity := Identity{Server: cmp.Or(facts.RunID, past.ID), Past: past.Digest}
 	if identity.Same = []string{identity.Server}; facts.RunID == "" && facts.Endpoint != "" && !v.settings.OwnDial {
 		identity.Same = append(identity.Same, facts.Endpoint)
 	}
-	if record.LiftedAge != wire.Unknown {
-		identity.Lifted = &Lifted{now.Mono - record.LiftedAge, record.LiftedAt}
+	if past.LiftedAge != wire.Unknown {
+		identity.Lifted = &Lifted{now.Mono - past.LiftedAge, past.LiftedAt}
 	}
 	return identity
 }
@@ -214,7 +214,7 @@ func (v *Voter) Confirm(ctx context.Context) error {
 }
 
 // REPLICAOF and FAILOVER can replace a server's data, and keep its connections and
-// its record. So a batch is followed by a look at its replication, unless one is recent.
+// its past. So a batch is followed by a look at its replication, unless one is recent.
 const (
 	checkInterval = 100 * time.Millisecond // Recent, when the batch leaves.
 	checkLasts    = 500 * time.Millisecond // Recent enough, when its answer arrives.

@@ -183,7 +183,7 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 	guardEnd, _ := v.guardEnd(v.panel.Knowledge())
 	mode := wire.Mode{Guarded: guardEnd > now.Mono, Evicts: v.facts.CanEvict(), Counts: requests[0].batch.nodes > 1}
 	mode.Believed = !mode.Guarded && !v.facts.TellsUptime // Such a node is used only if it never loses a write.
-	if call = wire.AppendNode(call, v.record.Digest, mode); !v.mayMove() || now.Mono-v.verifiedAt < checkInterval {
+	if call = wire.AppendNode(call, v.past.Digest, mode); !v.mayMove() || now.Mono-v.verifiedAt < checkInterval {
 		return call, 0
 	}
 	return wire.AppendInfo(call, "replication"), 1
@@ -230,7 +230,7 @@ func (v handler) Channel() string {
 	return wire.Channel(v.prefix, v.settings.Client)
 }
 
-// Message counts no grant that was made under another record: it is another
+// Message counts no grant that was made under another past: it is another
 // database's, or is older than a loss of data.
 func (v handler) Message(payload string) {
 	message, ours := wire.ParseMessage(payload)
@@ -239,7 +239,7 @@ func (v handler) Message(payload string) {
 	}
 	trustedSince := claim.Never
 	v.mu.Lock()
-	if v.hasVote && message.Record == v.record.Digest {
+	if v.hasVote && message.Past == v.past.Digest {
 		trustedSince = v.trustedSince(v.settings.Now())
 	}
 	v.mu.Unlock()

@@ -138,7 +138,7 @@ type Mode struct {
 	Counts   bool // The client has several nodes, so a permit's grant must have Terms.
 }
 
-// AppendNode ends a call, for a node whose record has that digest.
+// AppendNode ends a call, for a node whose Past has that digest.
 func AppendNode(b []byte, digest string, mode Mode) []byte {
 	letters := []byte("gebc")
 	for i, set := range []bool{mode.Guarded, mode.Evicts, mode.Believed, mode.Counts} {

@@ -16,7 +16,7 @@ import (
 // Reserved begins the name of every key that is not a lock's own.
 const Reserved = "_redlock:"
 
-// StateKey is the hash of a node's record, its fence marks and the names' records.
+// StateKey is the hash of a node's past, its fence marks and the names' records.
 func StateKey(prefix string) string { return prefix + stateName }
 
 // CrowdKey is the sorted set of all seats, waiters and watchers.
@@ -128,7 +128,7 @@ func Names() map[string]string {
 	halves := func(digits int) string { return fmt.Sprintf("%%0%dd%%08d", digits-8) } // See lua/stamp.lua.
 	names := map[string]string{
 		"TAG": tag, "VALUE_PATTERN": "^" + tag + "%l:%x+:%x+:%x+:%d+:%d+:", "UNFINISHED": Unfinished,
-		"ESCAPE": escape, "NOTE": meta + ":", "TOP": meta + "top", "NODE": meta + "node", "LISTS": meta + "lists",
+		"ESCAPE": escape, "NOTE": meta + ":", "TOP": meta + "top", "PAST": meta + "past", "LISTS": meta + "lists",
 		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
 		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",
 	}

@@ -33,7 +33,7 @@ const (
 	Probe     Verb = 'p' // Perhaps Command.
 	Bootstrap Verb = 'b' // Look; or with Server, act.
 	CheckIn   Verb = 'k' // List. See lua/checkin.lua for this and the next two.
-	Propose   Verb = 'o' // Servers.
+	Nominate  Verb = 'o' // Servers.
 	Vouch     Verb = 'O' // Servers.
 	Sweep     Verb = 'e'
 )
@@ -42,7 +42,7 @@ var verbNames = map[Verb]string{
 	Try: "TRY", Take: "TAKE", Queue: "QUEUE", Move: "MOVE", Confirm: "CONFIRM", Spread: "SPREAD", Release: "RELEASE",
 	GiveBack: "GIVE_BACK", Hold: "HOLD", Resume: "RESUME", Restore: "RESTORE", Spend: "SPEND", Peek: "PEEK", Inspect: "INSPECT",
 	Count: "COUNT", Watch: "WATCH", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP", CheckIn: "CHECK_IN",
-	Propose: "PROPOSE", Vouch: "VOUCH", Sweep: "SWEEP",
+	Nominate: "NOMINATE", Vouch: "VOUCH", Sweep: "SWEEP",
 }
 
 // NoLock are the Names of an operation on the node as a whole.

@@ -223,7 +223,7 @@ type Message struct {
 	Bucket Bucket // Of the name. One Owner has no two names in a bucket, a MultiMutex's aside.
 
 	// For a grant.
-	Record   string // The Digest of the node's record, as the databases of a server share its channels.
+	Past     string // The Digest of the node's past, as the databases of a server share its channels.
 	Proposal uint64 // That of the acquire which wrote the queue entry.
 	Grant
 
@@ -246,7 +246,7 @@ func ParseMessage(payload string) (Message, bool) {
 	switch m.News {
 	case NewsGrant:
 		fields := split(6)
-		m.Record, m.Proposal, m.Grant = "2 "+fields[0], n.read(fields[1]), parseGrant(fields[2:], &n)
+		m.Past, m.Proposal, m.Grant = "2 "+fields[0], n.read(fields[1]), parseGrant(fields[2:], &n)
 	case NewsTerm:
 		fields := split(3)
 		m.Term = &Term{parseSeat(fields[2], n.moment(fields[1]), &n), strings.Contains(fields[0], "f"), strings.Contains(fields[0], "u")}

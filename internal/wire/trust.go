@@ -20,13 +20,13 @@ type Vetting struct {
 	Run       string        // The server's run_id.
 	Promotion string        // Its master_replid2.
 	Uptime    time.Duration // A lower bound.
-	Trace     string        // Why a server without a record may have lost one, if it shows a reason.
+	Trace     string        // Why a server without a Past may have lost one, if it shows a reason.
 	Swaps     int64         // Calls of SWAPDB.
-	HadRecord bool          // Before the above was read.
+	HadPast   bool          // Before the above was read.
 
 	Silence         time.Duration // Since this client last heard from the address.
-	LastRun, LastID string        // The run and the record that it heard from.
-	NewID           string        // For a new record.
+	LastRun, LastID string        // The run and the Past that it heard from.
+	NewID           string        // For a new Past.
 	Wall            time.Duration
 	Guard           time.Duration
 }
@@ -45,12 +45,12 @@ func (v *Vetting) Args() []string {
 	}
 	return []string{
 		text(v.Run), text(v.Promotion), number(uptime),
-		text(v.Trace), number(v.Swaps), flag[v.HadRecord], number(silence), text(v.LastRun), text(v.LastID), v.NewID,
+		text(v.Trace), number(v.Swaps), flag[v.HadPast], number(silence), text(v.LastRun), text(v.LastID), v.NewID,
 		number(wallMillis(v.Wall)), number(Milliseconds(v.Guard)),
 	}
 }
 
-// The causes that a record gives for a node having forgotten.
+// The causes that a Past gives for a node having forgotten.
 const (
 	CauseRestart   = "restart"
 	CausePromotion = "promotion"
@@ -58,8 +58,8 @@ const (
 	CauseLoss      = "loss"
 )
 
-// Record is what lua/vet.lua finds.
-type Record struct {
+// Past is what lua/vet.lua finds.
+type Past struct {
 	Digest string // It changes whenever the rest does, ages aside.
 	ID     string // Random, and kept for as long as the node's data.
 	Cause  string // Why the node may last have forgotten a grant.
@@ -72,10 +72,10 @@ type Record struct {
 	VouchedFor []string // The servers that were all unused together with it, once all have agreed.
 }
 
-// ParseRecord reads the reply of lua/vet.lua.
-func ParseRecord(reply []string) (Record, error) {
+// ParsePast reads the reply of lua/vet.lua.
+func ParsePast(reply []string) (Past, error) {
 	if len(reply) != 9 {
-		return Record{}, Nonsense(reply)
+		return Past{}, Nonsense(reply)
 	}
 	var n numbers
 	age := func(text string) time.Duration {
@@ -84,12 +84,12 @@ func ParseRecord(reply []string) (Record, error) {
 		}
 		return n.millis(text)
 	}
-	r := Record{
+	r := Past{
 		Digest: reply[0], ID: reply[1], Cause: reply[2], Age: n.millis(reply[3]), TrialAge: age(reply[4]), LiftedAge: age(reply[5]),
 		LiftedAt: n.moment(reply[6]), Unused: reply[7] == "1", VouchedFor: strings.FieldsFunc(reply[8], func(r rune) bool { return r == ',' }),
 	}
 	if n.bad {
-		return Record{}, Nonsense(reply)
+		return Past{}, Nonsense(reply)
 	}
 	return r, nil
 }

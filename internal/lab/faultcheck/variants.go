@@ -44,20 +44,19 @@ var Variants = []Variant{
 		{"internal/claim/nodes.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
 	}},
 	{Name: "a release without the owner check", Breaks: history.Exclusion, patches: []patch{
-		{"lua/fast_release.lua", "i <= to and value ~= own and", "i <= to and not value and"},
-		{"lua/holds.lua", "  local held = name.mine or ", "  call('DEL', name.key)\n  name.value, name.kind, name.record = false, nil, {who = owner}\n  local held = name.mine or "},
+		{"lua/fast_release.lua", "if owned[i] == ARGV[values + places[1 + (i - 1) * step]] then", "if owned[i] then"},
 	}},
 	{Name: "no restart guard", Breaks: history.Exclusion, Faults: []string{"restart unseen"}, patches: []patch{
 		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
 	}},
 	{Name: "validity counted from the reply", Breaks: history.Exclusion, Faults: []string{"delay replies", "fade out"}, patches: []patch{
-		{"attempt.go", "r.sent.Add(r.validity)", "a.lock.client.now().Add(r.validity)"},
+		{"internal/call/attempt.go", "r.sent.Add(r.validity)", "a.lock.Engine.Now().Add(r.validity)"},
 	}},
 	{Name: "a fence taken as the maximum of counters", Breaks: history.FenceOrder, patches: []patch{
 		// Each node adds one to its own mark, and always reports what that was.
-		{"lua/marks.lua", "if not mark or mark < fence then", `mark = mark or '0000000000000000'
-			writes[w + 1], writes[w + 2], w = buckets[i], string.format('%016.0f', tonumber(mark) + 1), w + 2
-			if false then`},
+		{"internal/wire/call.go", "len(r.ops[0].Names), byte(1)", "len(r.ops[0].Names), byte(0)"},
+		{"lua/names.lua", "  if fence > previous then", "  if fence ~= '' then\nfence = string.format('%016.0f', tonumber(previous) + 1)"},
+		{"lua/acquire.lua", "if had or fence ~= proposed", "if true or fence ~= proposed"},
 		{"internal/claim/fence.go", "o.Floor = max(o.Floor, o.Fence)", ""},
 		{"internal/claim/fence.go", "for _, candidate := range offers {", `var highest uint64
 			for i, o := range offers {
@@ -71,10 +70,10 @@ var Variants = []Variant{
 			for _, candidate := range offers {`},
 	}},
 	{Name: "permits' fences that need not rise", Breaks: history.FenceOrder, Faults: []string{"skew clients"}, NeedsSimulator: true, patches: []patch{
-		{"lua/holds.lua", "if not name.seated or name.kind ~= 'r' then", "if not name.seated then"},
+		{"lua/names.lua", "if name.kind == 'r' and not name.lone then", "if not name.lone then"},
 	}},
-	{Name: "hold records ignored", Breaks: history.Exclusion, Faults: []string{"delete keys"}, patches: []patch{
-		{"lua/records.lua", "if left > 0 and not state.believed then", "if false then"},
+	{Name: "lost keys taken as free", Breaks: history.Exclusion, Faults: []string{"delete keys"}, patches: []patch{
+		{"lua/state.lua", "believed = has('b')", "believed = true"},
 	}},
 	{Name: "dates by the node's clock alone", Breaks: history.Exclusion, Faults: []string{"step nodes forward"}, patches: []patch{
 		{"lua/dates.lua", "left = date.wall - state.wall", "left = 0"},
@@ -89,10 +88,13 @@ var Variants = []Variant{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
 	}},
 	{Name: "a weight counted as one permit", Breaks: history.Capacity, patches: []patch{
-		{"acquire.go", "if c.lock.weight > 1 && verb", "if false && verb"},
+		{"internal/call/lock.go", "Weight: int32(l.Weight)", "Weight: 1"},
+	}},
+	{Name: "permits counted on each node alone", Breaks: history.Capacity, patches: []patch{
+		{"internal/claim/permits.go", "if c.terms.Size == 0 {", "if c.terms.Size >= 0 {"},
 	}},
 	{Name: "a downgrade that releases first", Breaks: history.Exclusion, patches: []patch{
-		{"lease.go", "reader := *a.lock", "a.leave(now)\na.release(now, wire.Release).await(0)\nnow = a.enter()\nreader := *a.lock"},
+		{"internal/call/lease.go", "reader := *a.lock", "a.leave(now)\na.release(now, wire.Release).await(0)\nnow = a.enter()\nreader := *a.lock"},
 	}},
 	{Name: "one Sentinel's word taken", Breaks: history.Exclusion, Topology: "sentinel", Faults: []string{"split a group"}, patches: []patch{
 		{"internal/node/sentinel.go", "2*votes > size", "votes > 0"},
@@ -111,7 +113,7 @@ var Variants = []Variant{
 		{"internal/node/facts.go", `calls("swapdb", "replicaof", "slaveof")`, `calls("swapdb")`},
 	}},
 	{Name: "a free key granted past the queue", Breaks: history.Order, NeedsSimulator: true, patches: []patch{
-		{"lua/queue.lua", "function queue.ahead(name, value, weight)", "function queue.ahead() end\nfunction queue.unused(name, value, weight)"},
+		{"lua/queue.lua", "function queue.ahead(name, op)", "function queue.ahead() end\nfunction queue.unused(name, op)"},
 	}},
 }
 
