@@ -139,7 +139,7 @@ func (p *partition) readPicture(r *call.Round) picture {
 		case a.Reply == nil:
 			view.Err = wire.Nonsense(nil)
 		default:
-			s.stored[i] = slices.DeleteFunc(slices.Clone(a.Reply.Holders), func(h wire.Holder) bool { return h.Life < 0 })
+			s.stored[i] = a.Reply.Holders
 			queue := distinctWaiters(a.Reply.Waiters)
 			*view = NodeStatus{Held: a.Reply.Word != wire.Free, Foreign: a.Reply.Word == wire.Foreign, TimeLeft: a.Reply.Life, Waiters: len(queue)}
 			for _, h := range s.stored[i] {

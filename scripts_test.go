@@ -125,7 +125,7 @@ var (
 	storedTime  = regexp.MustCompile(`1\d{12}`)
 	storedStamp = regexp.MustCompile(`(1\d{12})(1\d{12})(\d{11})(1\d{12})`)
 	// unsteady is what depends on how the operations were divided, and has no meaning by itself.
-	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed)=[^ |]+|1\d{12}0\d{12}(1\d{12}){2}rl2`)
+	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+|1\d{12}0\d{12}(1\d{12}){2}rl2`)
 )
 
 // roughly replaces the times in text by how far ahead they are.

@@ -76,11 +76,14 @@ function acquire.grant(op, from)
   end
   local queue = (state.counts or #op.names > 1 or crowd.hasWaiters(first)) and require('queue')
   local terms, previous = queue and queue.terms(first, value) or '', ''
+  for i = 2, #op.names do -- Two names may have one mark, so all are read before any is raised.
+    previous = names.mark(op.names[i], '') > previous and names.mark(op.names[i], '') or previous
+  end
   for i = 1, #op.names do
     local name = op.names[i]
     seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner) or from and seats.find(name, from))
     local mark = names.mark(name, fence)
-    previous, name.missing, name.lost = mark > previous and mark or previous, nil, name.record.lost and name.lost
+    previous, name.missing, name.lost = i == 1 and mark > previous and mark or previous, nil, name.record.lost and name.lost
     if queue then
       queue.leave(name, op.owner)
     end

@@ -28,9 +28,9 @@ while read < #plan do
   args = args + values + lives + numbers + details
   run.last = args
 
-  local fast = plain == 1 and (verb == LAYOUT.RELEASE and require('fast_release')
-    or not guarded and (verb == LAYOUT.TAKE or verb == LAYOUT.TRY) and require('fast_acquire')
-    or not guarded and verb == LAYOUT.CONFIRM and width == 1 and require('fast_renew'))
+  local fast = plain == 1 and not guarded and (verb == LAYOUT.RELEASE and require('fast_release')
+    or (verb == LAYOUT.TAKE or verb == LAYOUT.TRY) and require('fast_acquire')
+    or verb == LAYOUT.CONFIRM and width == 1 and require('fast_renew'))
   local looks = fast and verb ~= LAYOUT.RELEASE
   local found = (looks or done == 0)
     and redis.call('HMGET', KEYS[1], 'record', LAYOUT.TOP, unpack(KEYS, keys + 1, looks and keys + names or 0))

@@ -14,28 +14,31 @@ return function(run, found)
     end
   end
 
-  local stampFor, highest = nil, top
-  local value, life, seat, fence, above, marks, below
-  local writes, w = {0, 0, 0, 0}, 0
+  local stampFor, highest, lifeStep = nil, top, run.lifeStep
+  local place, value, life, seat, fence, above, marks, below
+  local writes, w, at = {0, 0, 0, 0}, 0, (keys - 3) * LAYOUT.BUCKET_LEN
   for i = 1, names do
-    local op, key = 1 + (i - 1) * step, KEYS[keys + i]
-    local its, itsLife = ARGV[values + places[op]], ARGV[run.life + (op - 1) * run.lifeStep]
-    local result = not found[i + 2] and try('SET', key, its, 'NX', 'PX', itsLife)
-    if result and not result.err then
-      if its ~= value or itsLife ~= life then
-        stampFor, value, life = stampFor or require('stamping')(), its, itsLife
+    local op, key = step == 1 and i or 1, KEYS[keys + i]
+    if places[op] ~= place or lifeStep == 1 and ARGV[run.life + op - 1] ~= life then
+      place, life, seat = places[op], ARGV[run.life + (op - 1) * lifeStep], nil
+      value = ARGV[values + place]
+    end
+    local result = not found[i + 2] and try('SET', key, value, 'NX', 'PX', life)
+    at = at + LAYOUT.BUCKET_LEN
+    if result and result.ok then
+      if not seat then
+        stampFor = stampFor or require('stamping')()
         seat, fence = value .. stampFor(life), sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
         -- A fence above the top mark is above every mark, so none need be read.
         above, highest = fence > highest or fence == highest and above, fence > highest and fence or highest
       end
-      local at = (keys + i - 3) * LAYOUT.BUCKET_LEN
       local bucket = sub(plan, at + 1, at + LAYOUT.BUCKET_LEN)
       writes[w + 1], writes[w + 2] = key, seat
-      w = w + 2
       if above then
-        writes[w + 1], writes[w + 2] = bucket, fence
-        w = w + 2
+        writes[w + 3], writes[w + 4] = bucket, fence
+        w = w + 4
       else
+        w = w + 2
         marks, below = marks or {}, below or {}
         marks[#marks + 1], below[#marks + 1] = bucket, {op, fence}
       end
@@ -50,10 +53,13 @@ return function(run, found)
   if w > 0 then
     call('HSET', KEYS[1], LAYOUT.TOP, highest, unpack(writes, 1, w))
   end
+  if not marks then
+    return left
+  end
 
   -- The other fences are compared with their marks. Of two replies to one operation the last counts.
   local raised, reported = {}, {}
-  for i, mark in ipairs(marks and call('HMGET', KEYS[1], unpack(marks)) or raised) do
+  for i, mark in ipairs(call('HMGET', KEYS[1], unpack(marks))) do
     local op, its = below[i][1], below[i][2]
     if not mark or mark < its then
       raised[marks[i]] = its > (raised[marks[i]] or '') and its or raised[marks[i]]

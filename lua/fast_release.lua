@@ -6,7 +6,7 @@ return function(run)
   local keys, values, places, step = run.keys, run.values, run.places, run.width > 1 and 0 or 1
   local owned, count, left = call('MGET', unpack(KEYS, keys + 1, keys + run.names)), 0, nil
   for i = 1, run.names do
-    if owned[i] == ARGV[values + places[1 + (i - 1) * step]] then
+    if owned[i] == ARGV[values + places[step == 1 and i or 1]] then
       count = count + 1
       owned[count] = KEYS[keys + i]
     elseif step == 0 then

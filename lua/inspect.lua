@@ -25,11 +25,14 @@ end
 local function list(name, from, withWaiters)
   local record, seats, cut = name.record, {}, nil
   local reply = {
-    name.foreign and 'foreign' or name.count > 0 and not name.missing and 'ours' or 'free', digits(redis.call('PTTL', name.key)),
-    digits(name.lost or 0), digits(name.now), digits(tonumber(record.lapses or '0')), record.gone or '0', '', '',
+    name.foreign and 'foreign' or (name.count > 0 or name.unrecorded) and not name.missing and 'ours' or 'free',
+    digits(redis.call('PTTL', name.key)), digits(not name.unfinished and name.lost or 0), digits(name.now),
+    digits(tonumber(record.lapses or '0')), record.gone or '0', '', '',
   }
   local fixed = #reply
-  if sub(from, 1, 1) == 'o' then
+  if name.unfinished then -- It is not known yet which seats are over, so the same page must be asked for again.
+    reply[fixed - 1], cut = from, true
+  elseif sub(from, 1, 1) == 'o' then
     seats, cut = seatsAfter(name, sub(from, 2))
     reply[fixed - 1], from = cut and 'o' .. cut or '', 'q'
   end

@@ -11,6 +11,7 @@
 --   now         the node's time, or more: it never goes back for this name
 --   record      the named fields; letters is one of them (crowd.lua), and last the record's stamp
 --   kind, count, used, digest, lone, known   its holders (seats.lua)
+--   unrecorded  whether only the key shows them
 --   soonest     no seat expires before then
 --   missing     whether the key is not that of these holders
 --   lost        how many ms are left of a loss, or nil
@@ -23,6 +24,7 @@ local state, values, dates = require('state'), require('value'), require('dates'
 local crowd, seats = require('crowd'), require('seats')
 
 local call, sub = redis.call, string.sub
+local TIDY_EVERY = 10000
 local NO_MARK = '0000000000000000'
 
 local marks -- By field, for the names that are open. Two of them may have the same.
@@ -77,10 +79,14 @@ local function settle(name)
     seats.clear(name)
   end
   name.foreign = name.value and not marker and not (hadHolders and theirs)
-  if name.foreign and stored and name.count == 0 then -- The node has lost the record, and not the key.
+  -- A key of ours with no record is all that a loss has left, or is another prefix's. It counts, but only its holder changes it.
+  if name.foreign and stored and name.count == 0 then
     local date, life = dates.lasting(0, name.now), call('PTTL', name.key)
-    date.expiry, name.foreign = name.now + (life < 0 and state.guard or life), false
-    seats.put(name, stored, values.ownerOf(stored), date)
+    date.expiry = name.now + (life < 0 and state.guard or life)
+    name.lone, name.kind, name.foreign, name.unrecorded = stored .. dates.stamp(date), values.kindOf(stored), false, true
+    seats.tally(name, name.lone, 1)
+  elseif marker and not hadHolders and not record.lost then
+    name.lost, name.unrecorded = math.max(call('PTTL', name.key), 1), true
   end
   if record.lost then
     local left = dateLeft(name, 'lost')
@@ -91,6 +97,10 @@ local function settle(name)
     end
   end
   dateLeft(name, 'shaken')
+  if crowd.hasWaiters(name) and name.now > tonumber(record.tidy or '0') then -- Dead waiters must not pile up behind a holder.
+    require('queue').walk(name, nil, nil, function() end)
+    record.tidy, name.dirty = name.now + TIDY_EVERY, true
+  end
   if record.revoked and tonumber(record.revoked) < name.now then
     record.revoked, name.dirty = nil, true
   end
@@ -147,25 +157,26 @@ end
 
 -- Returns the text of the record, or nil if there is nothing to keep.
 local function recordOf(name)
-  local record, seated = name.record, name.count > 0 and not name.lone
+  local record, seated, lone = name.record, name.count > 0 and not name.lone, not name.unrecorded and name.lone
   if name.count == 0 and not record.shaken then
     record.lapses = nil
   end
-  local hasMore = record.lost or record.shaken or record.revoked or name.lone and (record.lapses or record.shift)
+  local hasMore = record.lost or record.shaken or record.revoked or lone and (record.lapses or record.shift)
   if name.letters == '' and not hasMore then
-    return name.lone
+    return lone
   end
   record.letters, record.seen, record.kind = name.letters ~= '' and name.letters or nil, name.now, seated and name.kind or nil
   record.count, record.used = seated and name.count or nil, seated and name.used > 0 and name.used or nil
   record.digest = record.used and name.digest
-  dates.cover(name.last, record.lost and dates.read(record.lost)).flag = '-'
-  return '*' .. require('fields').write(record) .. '|' .. (name.lone or '') .. dates.stamp(name.last)
+  dates.cover(name.last, record.lost and dates.read(record.lost))
+  name.last.flag = (name.kind == 's' or record.shaken or record.lost) and 's' or '-' -- For the sweep.
+  return '*' .. require('fields').write(record) .. '|' .. (lone or '') .. dates.stamp(name.last)
 end
 
 -- A lone holder's key has its value, and then "+" if the record has more. Several share a marker.
 local function saveKey(name, crowded)
   local value = name.lone and seats.valueOf(name.lone) .. (crowded and '+' or '') or name.kind and LAYOUT.TAG .. name.kind
-  if name.foreign or name.missing or not name.moved and value == name.value then
+  if name.foreign or name.missing or name.unrecorded or not name.moved and value == name.value then
     return
   elseif value then
     local expiry = name.lone and sub(name.lone, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)

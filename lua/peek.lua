@@ -5,11 +5,13 @@
 local values, dates, crowd = require('value'), require('dates'), require('crowd')
 
 local sub = string.sub
+local LOOK_COST = 10
 
 -- A waiter should ask if it is no longer in line, as after a hand-off that went unheard, or if it could be granted.
 local function worthAsking(name, owner)
   local entry = crowd.between(name, 'q', owner, owner .. '~', '1')[1]
-  local op = entry and {value = sub(entry, LAYOUT.ENTRY_VALUE), owner = owner, names = {name}}
+  local op = entry and tonumber(sub(entry, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) >= name.now
+    and {value = sub(entry, LAYOUT.ENTRY_VALUE), owner = owner, names = {name}}
   return not op or not require('acquire').obstacle(op) or name.unfinished
 end
 
@@ -17,11 +19,12 @@ return function(op, from, count)
   local client, waiters, reply, name = values.clientOf(op.owner), op.details[1], {'changed'}, nil
   dates.note('b' .. client, LAYOUT.ENTRY_LIFE)
   for i, stored in ipairs(waiters ~= '' and redis.call('MGET', unpack(KEYS, from, from + count - 1)) or {}) do
-    -- Nothing can have changed under another program's key, or another client's exclusive one that shows a crowd.
+    -- Nobody is granted under another program's key, or another client's exclusive one that shows a crowd.
+    -- So there it looks for the entry only as far as the budget goes.
     local kept = stored and (sub(stored, 1, LAYOUT.KIND - 1) ~= LAYOUT.TAG
       or sub(stored, -1) == '+' and not values.SHARED[values.kindOf(stored)]
       and values.clientOf(values.ownerOf(stored)) ~= client)
-    if not kept then
+    if require('state').spend(LOOK_COST) or not kept then
       local waiter = sub(waiters, (i - 1) * LAYOUT.WAITER_LEN + 1, i * LAYOUT.WAITER_LEN)
       local owner = sub(waiter, 1, LAYOUT.ARRIVAL_LEN) .. ':' .. client .. ':' .. sub(waiter, LAYOUT.ARRIVAL_LEN + 1)
       name = name and name.key == KEYS[from + i - 1] and name or op.open(from + i - 1)

@@ -21,7 +21,7 @@ function release.drop(name, owner)
     state.writeIfFull()
     seats.remove(name, seat, owner)
   end
-  if name.count == 0 and not name.record.lost then
+  if seat and name.count == 0 and not name.record.lost then
     name.lost, name.excused, name.unfinished = nil, nil, nil
   end
   return held

@@ -44,7 +44,7 @@ local function renew(op)
   local value = newest(op.value, had)
   for _, name in ipairs(op.names) do
     -- With the seats, the node has lost who they were. This holder may not have been among them.
-    outcome = name.record.lost and name.lost and {'reclaimed'} or outcome
+    outcome = name.lost and (name.record.lost or name.unrecorded) and {'reclaimed'} or outcome
     seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner))
     name.changed, name.missing, name.lost = name.changed or name.missing, nil, name.record.lost and name.lost
     names.mark(name, values.fenceOf(op.value))

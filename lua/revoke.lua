@@ -12,7 +12,7 @@ return function(op)
     if date and date.flag == 'e' then
       require('release').drop(name, owner)
       queue.pass(name)
-    elseif seat or name.record.lost and name.lost then
+    elseif seat or name.lost and (name.record.lost or name.unrecorded) then
       remains = {'remains'}
     end
     if date and date.flag ~= 'e' and date.expiry > cut then

@@ -65,7 +65,7 @@ local function takeOut(name, seat, owner)
     crowd.remove(name.record.id .. 'x' .. sub(seat, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner)
     name.known[owner] = false
   end
-  name.lone, name.dirty, name.moved = nil, true, true
+  name.lone, name.unrecorded, name.dirty, name.moved = nil, nil, true, true
 end
 
 function seats.remove(name, seat, owner)
@@ -100,7 +100,7 @@ function seats.put(name, value, owner, date, old)
     dates.cover(name.last, date)
     name.covered, name.soonest = date, math.min(name.soonest, date.expiry)
   end
-  name.dirty, name.moved, name.refusal = true, true, nil
+  name.dirty, name.moved, name.refusal, name.unrecorded = true, true, nil, nil
   name.changed = name.changed or not old or seats.valueOf(old) ~= value
   return seat
 end
@@ -138,7 +138,7 @@ end
 -- Reports whether the holders that are here leave room for value, and for that much reserved weight.
 function seats.admits(name, value, reserved)
   local kind = values.kindOf(value)
-  if name.foreign or name.count > 0 and (kind ~= name.kind or not values.SHARED[kind]) then
+  if name.foreign or name.count > 0 and (kind ~= name.kind or not values.SHARED[kind] or name.unrecorded) then
     return false
   end
   return kind ~= 's' or name.used + reserved + values.weightOf(value) <= values.sizeOf(value)
@@ -157,6 +157,9 @@ local function expire(name, seat, forfeit)
   local date, owner = dates.read(seat), ownerOf(seat)
   local due = forfeit or date.expiry < name.now
   local left = not forfeit and (due or name.missing) and dates.left(date, name.now) or 0
+  if due and left == 0 and name.lone and not name.missing then -- Somebody may have extended its key.
+    left = max(redis.call('PTTL', name.key), 0)
+  end
   if due and left == 0 then
     if name.kind == 's' and date.flag ~= 'e' then
       seats.lapse(name, values.weightOf(seat))
@@ -195,7 +198,8 @@ function seats.purge(name)
         name.soonest = math.min(name.soonest, expiry)
         return true
       elseif not state.spend(2) and i > 2 then
-        name.unfinished, name.lost, name.soonest = true, name.missing and 1 or nil, name.now
+        name.unfinished, name.soonest = true, name.now
+        name.lost, name.excused = name.missing and 1 or nil, name.missing and state.evicts
         return true
       end
       local seat = seats.find(name, sub(member, LAYOUT.INDEX_OWNER))

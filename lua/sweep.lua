@@ -13,12 +13,13 @@ local SWEEP_FROM = LAYOUT.BUCKET_COUNT + 1024 -- Fields in the state hash.
 -- A name that may have had permits stays a little longer, so that their lapse is noticed; see seats.lua.
 local function isOver(field, text)
   local dates = require('dates')
-  local margin = (sub(text, 1, 1) == '*' or sub(text, 1, LAYOUT.KIND) == LAYOUT.TAG .. 's') and LAYOUT.SHAKEN_FOR or 0
+  local margin = (sub(text, -1) == 's' or sub(text, 1, LAYOUT.KIND) == LAYOUT.TAG .. 's') and LAYOUT.SHAKEN_FOR or 0
   if tonumber(sub(text, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)) + margin >= state.now then
     return false
   end
   local date = dates.read(text)
-  if dates.left(date) > 0 and date.changed then
+  dates.left(date)
+  if date.changed then
     call('HSET', state.key, field, sub(text, 1, LAYOUT.STAMP_NODE - 1) .. dates.stamp(date))
   end
   return date.node + margin <= state.now and date.wall + margin <= state.wall

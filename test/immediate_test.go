@@ -116,7 +116,7 @@ func TestStoredStateStaysBoundedWhenHoldersCrashByTheThousand(t *testing.T) {
 	}
 
 	// Nobody asks for those names again, so other work must clear them away.
-	const marks, rest = 4096 * len("fff0000000000000000"), 16 << 10
+	const marks, rest = 4096 * len("~fff0000000000000000"), 16 << 10
 	mutex := s.Connect(shortLived).Mutex("job")
 	Eventually(t, "little is stored but the fence marks", func() bool {
 		for range 100 {

@@ -228,9 +228,9 @@ func TestStoredTrialAndBootstrapAreKept(t *testing.T) {
 	f.Do(0, "HSET", stateKey, "lifted", "1234")
 	trial, seen := strings.Fields(field(f.Servers, 0, "trial")), strings.Fields(field(f.Servers, 0, "seen"))
 	AwaitVotes(t, f.client(), 1)
-	stored := strings.Fields(field(f.Servers, 0, "~node"))
+	stored := strings.Fields(field(f.Servers, 0, "~past"))
 	for _, want := range []string{
-		"lifted=1234", "trial=" + trial[0], "trialwall=" + trial[1], "unused=1", "vouched=1", "proposed=" + runID(f.Servers),
+		"lifted=1234", "trial=" + trial[0], "trialwall=" + trial[1], "unused=1", "vouched=1", "nominated=" + runID(f.Servers),
 		"since=" + seen[0], "wall=" + seen[1],
 	} {
 		if !slices.Contains(stored, want) {

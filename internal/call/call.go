@@ -29,9 +29,9 @@ type call struct {
 	cutOff   bool       // Its latest round did not reach a majority.
 	resumes  *wire.Handle
 
-	full     bool          // Its latest attempt had a majority, but did not fit beside the semaphore's other holders.
-	backoff  time.Duration // Grows with each split vote.
-	obstacle error         // Why it has not won so far.
+	hadMajority bool          // Its latest try did, but could not be counted or confirmed.
+	backoff     time.Duration // Grows with each split vote.
+	obstacle    error         // Why it has not won so far.
 
 	lease   *Lease // Once it has one.
 	place   line.Place[*Lease]

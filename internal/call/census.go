@@ -20,7 +20,8 @@ const maxCensuses = 3
 type census struct {
 	done chan struct{} // The rest may be read once it is closed.
 	claim.Census
-	round *Round
+	round   *Round
+	patient bool // It waits for far nodes too.
 }
 
 // censuses has an entry for each name of which one is being taken: the next, or nil if nobody waits for that.
@@ -31,15 +32,19 @@ type censuses struct {
 
 // count reports whether the attempt, which has a majority, fits beside the other holders.
 func (c *call) count(ctx context.Context) (fits bool, err error) {
-	if c.lock.Terms.Size == 0 || c.awaitLastGrants(ctx) {
+	if c.lock.Terms.Size == 0 || c.awaitLastGrants(ctx, c.lock.Part.Latency()/2) {
 		return true, nil
 	}
 	a := c.attempt
 	for left := maxCensuses; left > 0; left-- {
+		again := left < maxCensuses
+		if again && c.awaitLastGrants(ctx, c.lock.Part.slowestTrip()) {
+			return true, nil
+		}
 		now := a.enter()
 		a.claim.BeginCensus(now)
 		a.leave(now)
-		s := c.lock.joinCensus()
+		s := c.lock.joinCensus(again)
 		select {
 		case <-s.done:
 		case <-ctx.Done():
@@ -51,11 +56,11 @@ func (c *call) count(ctx context.Context) (fits bool, err error) {
 		now = a.enter()
 		fit := a.claim.Count(now, &s.Census, a.owner.String())
 		a.leave(now)
-		switch c.obstacle, c.full = ErrHeld, true; fit {
+		switch c.obstacle = ErrHeld; fit {
 		case claim.Fits:
 			return true, nil
 		case claim.Uncounted:
-			c.obstacle, c.full = s.round.NotEnough("listed the holders", LostKey), false
+			c.obstacle = s.round.NotEnough("listed the holders", LostKey)
 		case claim.Youngest:
 			left = min(left, maxCensuses-1)
 		}
@@ -63,8 +68,8 @@ func (c *call) count(ctx context.Context) (fits bool, err error) {
 	return false, nil
 }
 
-// awaitLastGrants gives the slower nodes a moment, and reports whether the grants make a census needless.
-func (c *call) awaitLastGrants(ctx context.Context) (counted bool) {
+// awaitLastGrants gives the slower nodes that long, and reports whether the grants make a census needless.
+func (c *call) awaitLastGrants(ctx context.Context, patience time.Duration) (counted bool) {
 	a, part := c.attempt, c.lock.Part
 	var moment <-chan time.Time
 	for {
@@ -74,7 +79,7 @@ func (c *call) awaitLastGrants(ctx context.Context) (counted bool) {
 			return counted
 		}
 		if moment == nil {
-			moment = time.After(part.Latency() / 2)
+			moment = time.After(patience)
 		}
 		select {
 		case <-c.signal:
@@ -86,8 +91,16 @@ func (c *call) awaitLastGrants(ctx context.Context) (counted bool) {
 	}
 }
 
+// slowestTrip is time enough for every reachable node to answer.
+func (p *Partition) slowestTrip() (trip time.Duration) {
+	for i := range p.Reachable().All() {
+		trip = max(trip, 2*p.Voters[i].Latency())
+	}
+	return trip
+}
+
 // joinCensus returns one that has not begun yet.
-func (l *Spec) joinCensus() *census {
+func (l *Spec) joinCensus(patient bool) *census {
 	all := &l.Part.censuses
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -96,7 +109,7 @@ func (l *Spec) joinCensus() *census {
 		s = &census{done: make(chan struct{})}
 		all.next[l.Name] = s
 	}
-	if !running {
+	if s.patient = s.patient || patient; !running {
 		l.Engine.Busy.Go(l.takeCensuses)
 	}
 	return s
@@ -123,7 +136,11 @@ func (l *Spec) takeCensus(s *census) {
 	engine, r := l.Engine, l.Part.NewRead(wire.Op{Verb: wire.Count, Names: l.Names}, l.Part.All())
 	r.Urgency, s.round = panel.FollowUp, r
 	_ = r.Post().Await(engine.Life, func(votes claim.Tally) bool { return r.Enough(KnowsHolders) || votes.Lost() || votes.Complete() }) // Close ends the calls too.
-	grace, cancel := context.WithTimeout(engine.Life, engine.Now().Mono-r.Start.Mono)
+	patience := engine.Now().Mono - r.Start.Mono
+	if s.patient {
+		patience = max(patience, l.Part.slowestTrip())
+	}
+	grace, cancel := context.WithTimeout(engine.Life, patience)
 	defer cancel()
 	_ = r.Await(grace, claim.Tally.Complete)
 	_, answers := r.Snapshot()

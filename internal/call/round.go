@@ -139,8 +139,8 @@ func (page) Prepare(claim.Instant) bool { return true }
 
 func (p page) Answer(node claim.NodeSet, answer voter.Answer) {
 	if answer.Reply != nil {
-		p.sofar.Reply.Add(answer.Reply.Listing)
-		answer.Reply, answer.Doubt = p.sofar.Reply, cmp.Or(p.sofar.Doubt, answer.Doubt)
+		answer.Reply.Follow(p.sofar.Reply.Listing)
+		answer.Doubt = cmp.Or(p.sofar.Doubt, answer.Doubt)
 	}
 	p.whole.Answer(node, answer)
 }

@@ -34,7 +34,7 @@ func (c *call) try(ctx context.Context) error {
 			giveUp = c.engine.Now().Mono + c.engine.NodeTimeout
 		}
 		v := c.assess()
-		if c.round.Verb == wire.Confirm { // The grant could not be confirmed.
+		if c.hadMajority {
 			v.err = c.obstacle
 		}
 		if v.unfinished && c.resumes == nil {
@@ -53,14 +53,14 @@ func (c *call) try(ctx context.Context) error {
 			c.round.AwaitStragglers(ctx, c.engine.Now())
 			return c.round.NoQuorum("granted")
 		}
-		if c.full || v.older && c.resumes == nil {
+		if c.hadMajority || v.older && c.resumes == nil {
 			yields++
 		}
 		if c.obstacle = v.err; v.outcome == outcomeHeld || yields == maxYields || c.engine.Now().Mono > giveUp {
 			return v.err
 		}
 		pause := c.backOff()
-		if c.full || v.older {
+		if c.hadMajority || v.older {
 			pause += c.fewRoundTrips()
 		}
 		if c.engine.Pause(ctx, pause) != nil {
@@ -71,12 +71,11 @@ func (c *call) try(ctx context.Context) error {
 
 // tryOnce makes one attempt that does not queue.
 func (c *call) tryOnce(ctx context.Context, verb wire.Verb) (bool, error) {
-	c.full = false
 	won, err := c.ask(ctx, verb)
 	if !won && err == nil && c.leadsSplit() {
 		won, err = c.move(ctx)
 	}
-	if !won {
+	if c.hadMajority = won; !won {
 		return false, err
 	}
 	return c.conclude(ctx)

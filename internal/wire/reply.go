@@ -109,12 +109,12 @@ type Listing struct {
 	Next         Page // Empty on the last page.
 }
 
-// Add appends the next page.
-func (l *Listing) Add(page Listing) {
-	*l = Listing{append(l.Holders, page.Holders...), append(l.Waiters, page.Waiters...), max(l.Lost, page.Lost), page.Lapses, page.Gone, page.Next}
+// Follow puts the earlier pages before l.
+func (l *Listing) Follow(earlier Listing) {
+	l.Holders, l.Waiters, l.Lost = append(earlier.Holders, l.Holders...), append(earlier.Waiters, l.Waiters...), max(earlier.Lost, l.Lost)
 }
 
-// Holder is a stored value, and how long the node will keep it. That is below 0 for one that it has yet to remove.
+// Holder is a stored value, and how long the node will keep it.
 type Holder struct {
 	Value
 	Life time.Duration
