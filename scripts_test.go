@@ -48,6 +48,8 @@ type scriptedNode struct {
 
 const (
 	testRecord = "2 digest"
+	// exactBounds have the fast path raise each name's own mark, as the general path does.
+	exactBounds = "0000000000000000" + "0000000000000000" + "9000000000000000"
 	// generalPrefix begins keys that are not their own fields, which keeps operations off the fast paths.
 	generalPrefix = "~"
 )
@@ -78,7 +80,7 @@ func newScriptedNode(t *testing.T, socket net.Conn, prefix string) *scriptedNode
 	n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute)}
 	n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: prefix, Guard: 90 * time.Minute}
 	n.do("SCRIPT", "LOAD", scripts().Batch)
-	n.do("HSET", wire.StateKey(prefix), "record", testRecord)
+	n.do("HSET", wire.StateKey(prefix), "record", testRecord, "~bounds", exactBounds)
 	return n
 }
 
@@ -125,7 +127,7 @@ var (
 	storedTime  = regexp.MustCompile(`1\d{12}`)
 	storedStamp = regexp.MustCompile(`(1\d{12})(1\d{12})(\d{11})(1\d{12})`)
 	// unsteady is what depends on how the operations were divided, and has no meaning by itself.
-	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+|1\d{12}0\d{12}(1\d{12}){2}rl2`)
+	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+ ?|1\d{12}0\d{12}(1\d{12}){2}rl2`)
 )
 
 // roughly replaces the times in text by how far ahead they are.
@@ -155,7 +157,7 @@ func (n *scriptedNode) state() map[string]string {
 	for field, value := range fields {
 		if key, isRecord := wire.KeyOf(field); isRecord {
 			records[key] = value
-		} else if len(value) == len("0000000000000000") {
+		} else if len(field) == len("~fff") {
 			state["mark "+field] = value
 		}
 	}
@@ -283,6 +285,38 @@ func TestFastPathAndSharedRunsDoWhatSingleOperationsWould(t *testing.T) {
 				t.Fatalf("seed %d, batch %d: %+v\ntogether: %q\napart:    %q", seed, turn, ops, got, want)
 			}
 		}
+	}
+}
+
+// The fast path may raise only the floor, so a fence that it calls proven must still be above every earlier one of its name.
+func TestFenceIsProvenOnlyAboveEveryEarlierOneOfItsName(t *testing.T) {
+	t.Parallel()
+	socket, proven := dialRealServer(t)(), map[bool]int{}
+	for seed := range uint64(40) {
+		n, a := newScriptedNode(t, socket, fmt.Sprint(seed, ":")), author{Rand: rand.New(rand.NewPCG(seed, 0)), names: testNames}
+		n.do("HDEL", wire.StateKey(n.encoder.Prefix), "~bounds")
+		highest, clock := map[string]uint64{}, uint64(1e9)
+		for range 30 {
+			clock += []uint64{1, 1, 1, 1e8}[a.IntN(4)]
+			var acquires, releases []wire.Op
+			for _, i := range a.Perm(len(testNames))[:1+a.IntN(3)] {
+				op := a.acquire(clock - uint64(a.IntN(4)/3*a.IntN(4)))
+				op.Verb, op.Names, op.Value.Kind = []wire.Verb{wire.Try, wire.Try, wire.Try, wire.Move}[a.IntN(4)], testNames[i:i+1], wire.Mutex
+				acquires, op.Verb = append(acquires, op), wire.Release
+				releases = append(releases, op)
+			}
+			for i, said := range n.run(acquires) {
+				name, fence := acquires[i].Names[0], acquires[i].Value.Fence
+				if proven[said == ""]++; said == "" && fence <= highest[name] {
+					t.Fatalf("seed %d: %d is proven for %s after %d", seed, fence, name, highest[name])
+				}
+				highest[name] = max(highest[name], fence)
+			}
+			n.run(releases)
+		}
+	}
+	if proven[true] < 10*proven[false]/2 || proven[false] < 50 {
+		t.Fatalf("%d fences were proven, and %d were not", proven[true], proven[false])
 	}
 }
 

@@ -77,7 +77,8 @@ function acquire.grant(op, from)
   local queue = (state.counts or #op.names > 1 or crowd.hasWaiters(first)) and require('queue')
   local terms, previous = queue and queue.terms(first, value) or '', ''
   for i = 2, #op.names do -- Two names may have one mark, so all are read before any is raised.
-    previous = names.mark(op.names[i], '') > previous and names.mark(op.names[i], '') or previous
+    local mark = require('marks').of(op.names[i].bucket)
+    previous = mark > previous and mark or previous
   end
   for i = 1, #op.names do
     local name = op.names[i]

@@ -38,7 +38,7 @@ local function bootstrap(op)
   local past = require('past')
   local node = past.read()
   local identity = table.concat({node.run, node.promotion or '-', node.id}, ' ')
-  if redis.call('HMGET', state.key, LAYOUT.TOP)[1] then
+  if redis.call('HMGET', state.key, LAYOUT.BOUNDS)[1] then
     return {'used'}
   elseif not op.details[1] then
     return {'new', identity}

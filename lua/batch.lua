@@ -33,7 +33,7 @@ while read < #plan do
     or verb == LAYOUT.CONFIRM and width == 1 and require('fast_renew'))
   local looks = fast and verb ~= LAYOUT.RELEASE
   local found = (looks or done == 0)
-    and redis.call('HMGET', KEYS[1], 'record', LAYOUT.TOP, unpack(KEYS, keys + 1, looks and keys + names or 0))
+    and redis.call('HMGET', KEYS[1], 'record', LAYOUT.BOUNDS, unpack(KEYS, keys + 1, looks and keys + names or 0))
   if found and found[1] ~= ARGV[#ARGV - 1] then
     return redis.error_reply(STALE)
   end

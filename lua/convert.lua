@@ -80,12 +80,12 @@ end
 
 -- Moves a page of marks and notes to fields that no name can have. Hold records stay: theirs are reserved.
 local function moveFields(record)
-  local page, top = call('HSCAN', hash, ARGV[4], 'COUNT', '128'), call('HMGET', hash, LAYOUT.TOP)[1] or ''
+  local page, top = call('HSCAN', hash, ARGV[4], 'COUNT', '128'), call('HMGET', hash, LAYOUT.BOUNDS)[1] or ''
   for i = 1, #page[2], 2 do
     local field, text = page[2][i], page[2][i + 1]
     if match(field, '^%x%x%x$') then
       top = text > top and text or top
-      call('HSET', hash, '~' .. field, text, LAYOUT.TOP, top)
+      call('HSET', hash, '~' .. field, text, LAYOUT.BOUNDS, top)
       call('HDEL', hash, field)
     elseif match(field, '^%l+:[%x:]+$') then
       call('HSET', hash, LAYOUT.NOTE .. field, dates.stamp(dateOf(text)))
@@ -179,7 +179,7 @@ end
 -- Converts a name as far as the budget goes, and reports whether it is done. The side key is used up from its
 -- end. So the longest seat comes first and gives the new marker its life, and a seat's other members outlast it.
 local function convertName(key, side)
-  local name = names.open(key, LAYOUT.TOP) -- No mark is raised, so any bucket will do.
+  local name = names.open(key, LAYOUT.BOUNDS) -- No mark is raised, so any bucket will do.
   local marker, lone = match(name.value or '', '^rl[12]:[rs]$'), match(name.value or '', VALUE)
   name.side, name.hold = side, call('HMGET', hash, side)[1] or ''
   if name.hold ~= '' then
@@ -224,7 +224,6 @@ elseif not match(record, '^converting ') or ARGV[1] ~= '' and ARGV[1] ~= record 
 elseif match(record, '^converting fields') then
   record, number = moveFields(record)
 elseif #KEYS > 2 then
-  names.begin()
   while 2 * number + 2 < #KEYS and state.spend(20) and convertName(KEYS[2 * number + 3], KEYS[2 * number + 4]) do
     number = number + 1
   end

@@ -2,9 +2,11 @@
 -- what acquire.lua and release.lua would, while the name has several holders and nothing else.
 -- It takes the number of the run's next operation, and returns that of the first that it cannot do.
 
-local state, crowd, seats, names = require('state'), require('crowd'), require('seats'), require('names')
+local state, values, crowd = require('state'), require('value'), require('crowd')
+local seats, marks = require('seats'), require('marks')
 
-local ARGV, sub, tonumber = ARGV, string.sub, tonumber
+local ARGV, sub, byte = ARGV, string.sub, string.byte
+local PERMIT = byte('s')
 
 local function take(name, run, first)
   local record, date, life = name.record, name.fresh, ARGV[run.life + (first - 1) * run.lifeStep]
@@ -12,51 +14,71 @@ local function take(name, run, first)
     return first
   end
   local start, index = record.id .. 'o', record.id .. 'x' .. sub(date.text, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)
-  local mark, stop = names.mark(name, ''), run.count + 1
+  local mark, stop, members, m, last = marks.of(name.bucket), run.count + 1, {}, 0, ''
+  local terms, weight, size
   for i = first, run.count do
     local value = ARGV[run.values + run.places[i]]
     local owner, fence = sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END), sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
-    local used = sub(value, LAYOUT.KIND, LAYOUT.KIND) == 's' and name.used + sub(value, LAYOUT.WEIGHT, LAYOUT.WEIGHT_END)
-    if not used or used > tonumber(sub(value, LAYOUT.SIZE, LAYOUT.SIZE_END)) or fence <= mark
-      or ARGV[run.life + (i - 1) * run.lifeStep] ~= life or owner <= record.newest and seats.find(name, owner) then
+    if sub(value, LAYOUT.WEIGHT, LAYOUT.SIZE_END) ~= terms then
+      terms = sub(value, LAYOUT.WEIGHT, LAYOUT.SIZE_END)
+      weight, size = values.weightOf(value), values.sizeOf(value)
+    end
+    if byte(value, LAYOUT.KIND) ~= PERMIT or name.used + weight > size or fence <= mark or owner <= last
+      or run.lifeStep == 1 and ARGV[run.life + i - 1] ~= life or owner <= record.newest and seats.find(name, owner) then
       stop = i
       break
     elseif state.counts then
-      local since, terms = sub(value, LAYOUT.SINCE, LAYOUT.SINCE_END), require('queue').terms(name, value)
-      table.insert(run.replies, {tostring(run.done + i), 'granted', mark, fence, since, terms})
+      local since, others = sub(value, LAYOUT.SINCE, LAYOUT.SINCE_END), require('queue').terms(name, value)
+      table.insert(run.replies, {tostring(run.done + i), 'granted', mark, fence, since, others})
     end
-    crowd.add(start .. value .. date.text)
-    crowd.add(index .. owner)
-    name.count, name.used, name.known[owner] = name.count + 1, used, nil
+    members[m + 1], members[m + 2], members[m + 3], members[m + 4] = '0', start .. value .. date.text, '0', index .. owner
+    name.count, name.used = name.count + 1, name.used + weight
     name.digest = (name.digest + sub(value, LAYOUT.SALT, LAYOUT.SALT_END)) % 2 ^ 52
-    record.newest = owner > record.newest and owner or record.newest
-    mark = fence
+    m, mark, last = m + 4, fence, owner
   end
-  names.mark(name, mark)
+  if m > 0 then
+    crowd.flush()
+    redis.call('ZADD', KEYS[2], unpack(members))
+    marks.raise(name.bucket, mark)
+    record.newest, name.known = last > record.newest and last or record.newest, {}
+  end
   return stop
 end
 
+-- Permits that are released together were mostly granted together, so one read finds their seats.
 local function release(name, run, first)
-  local record = name.record
-  local start, index = '(' .. record.id .. 'o' .. LAYOUT.TAG .. 's:', record.id .. 'x'
-  crowd.flush()
+  local owners, lowest, highest, at = {}, '~', '', LAYOUT.MEMBER - 1 -- A member's value begins after `at`.
   for i = first, run.count do
     local owner = sub(ARGV[run.values + run.places[i]], LAYOUT.OWNER, LAYOUT.OWNER_END)
-    local member = name.count > 1 and name.known[owner] ~= false
-      and redis.call('ZRANGEBYLEX', KEYS[2], start .. owner, start .. owner .. '~')[1]
-    if not member then
-      return i
+    owners[i], lowest, highest = owner, owner < lowest and owner or lowest, owner > highest and owner or highest
+  end
+  local found, kind, limit = {}, LAYOUT.TAG .. 's:', values.digits(2 * (run.count - first + 1))
+  for _, member in ipairs(crowd.between(name, 'o', kind .. lowest, kind .. highest .. '~', limit)) do
+    found[sub(member, at + LAYOUT.OWNER, at + LAYOUT.OWNER_END)] = member
+  end
+  local index, gone, members, m, stop = name.record.id .. 'x', name.record.gone or '', {}, 0, run.count + 1
+  for i = first, run.count do
+    local owner = owners[i]
+    local member = found[owner]
+    if member == nil then
+      member = crowd.between(name, 'o', kind .. owner, kind .. owner .. '~', '1')[1]
     end
-    crowd.remove(member)
-    crowd.remove(index .. sub(member, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner)
-    local at = LAYOUT.MEMBER - 1 -- Where its value begins.
-    name.count, name.known[owner], name.dirty, name.moved = name.count - 1, false, true, true
+    if not member or name.count == 1 then
+      stop = i
+      break
+    end
+    members[m + 1], members[m + 2] = member, index .. sub(member, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner
+    name.count, found[owner] = name.count - 1, false
     name.used = name.used - sub(member, at + LAYOUT.WEIGHT, at + LAYOUT.WEIGHT_END)
     name.digest = (name.digest - sub(member, at + LAYOUT.SALT, at + LAYOUT.SALT_END)) % 2 ^ 52
     local fence = sub(member, at + LAYOUT.FENCE, at + LAYOUT.FENCE_END)
-    record.gone = fence > (record.gone or '') and fence or record.gone
+    m, gone = m + 2, fence > gone and fence or gone
   end
-  return run.count + 1
+  if m > 0 then
+    redis.call('ZREM', KEYS[2], unpack(members))
+    name.record.gone, name.known, name.dirty, name.moved = gone, {}, true, true
+  end
+  return stop
 end
 
 return function(name, run, first)

@@ -28,9 +28,9 @@ local function definitionOf(verb)
     or require('checkin')[verb] or require('admin')[verb]
 end
 
-local function open(index)
+local function open(index, follows)
   local at = (index - 3) * LAYOUT.BUCKET_LEN
-  return require('names').open(KEYS[index], sub(ARGV[1], at + 1, at + LAYOUT.BUCKET_LEN))
+  return require('names').open(KEYS[index], sub(ARGV[1], at + 1, at + LAYOUT.BUCKET_LEN), follows)
 end
 
 local function isWatched(name) return string.find(name.letters, 'l', 1, true) end
@@ -65,11 +65,8 @@ local function perform(run, ops, first, last, verb, effect)
   local from, anyWatched = run.keys + ((ops and ops[first] or first) - 1) * run.width + 1, false
   local op = {verb = run.verb, details = {unpack(ARGV, run.last - run.details + 1, run.last)}, names = {}}
   op.open, op.finish = open, finish
-  if effect or run.verb == LAYOUT.PEEK then
-    require('names').begin()
-  end
   for i = 1, effect and math.max(run.width, 1) or 0 do
-    op.names[i] = open(from + i - 1)
+    op.names[i] = open(from + i - 1, i > 1)
     anyWatched = anyWatched or isWatched(op.names[i])
   end
   local permits = run.width == 0 and (run.verb == LAYOUT.TAKE or run.verb == LAYOUT.TRY or run.verb == LAYOUT.RELEASE)
@@ -90,7 +87,10 @@ local function perform(run, ops, first, last, verb, effect)
       table.insert(reply, 1, tostring(run.done + i))
       table.insert(run.replies, reply)
     end
-    at = permits and at < last and permits(op.names[1], run, at + 1) or at + 1
+    at = at + 1
+    if permits and at <= last and (at < first + 4 or run.verb ~= LAYOUT.RELEASE) then -- Each try at releases reads them all.
+      at = permits(op.names[1], run, at)
+    end
   end
   for _, name in ipairs(op.names) do
     if effect == 'reads' then

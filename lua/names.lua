@@ -21,20 +21,12 @@
 --   outbox      the messages to send once all is stored
 
 local state, values, dates = require('state'), require('value'), require('dates')
-local crowd, seats = require('crowd'), require('seats')
+local crowd, seats, marks = require('crowd'), require('seats'), require('marks')
 
 local call, sub = redis.call, string.sub
 local TIDY_EVERY = 10000
-local NO_MARK = '0000000000000000'
-
-local marks -- By field, for the names that are open. Two of them may have the same.
 
 local names = {}
-
-function names.begin()
-  marks = {}
-  crowd.discard()
-end
 
 local function readRecord(name, text)
   local last, seen = dates.read(text), nil
@@ -75,7 +67,7 @@ local function settle(name)
   name.missing = name.count > 0 and not theirs
   local hadHolders = name.count > 0
   if not seats.purge(name) then -- Nobody knows who they were, so all that they may count on is lost.
-    record.lost, record.gone = dates.stamp(name.last), marks[name.bucket]
+    record.lost, record.gone = dates.stamp(name.last), marks.of(name.bucket)
     seats.clear(name)
   end
   name.foreign = name.value and not marker and not (hadHolders and theirs)
@@ -106,7 +98,8 @@ local function settle(name)
   end
 end
 
-function names.open(key, bucket)
+-- Reads a name. Those of one operation are open together, so all but the first are said to follow.
+function names.open(key, bucket, follows)
   local name = { -- A table that has room from the start need not grow.
     key = key, field = (key == 'record' or sub(key, 1, 1) == '~') and LAYOUT.ESCAPE .. key or key, bucket = bucket,
     value = redis.pcall('GET', key), now = state.now, record = {}, letters = '', known = {}, outbox = {},
@@ -118,8 +111,12 @@ function names.open(key, bucket)
     end
     name.value = 'not a string'
   end
-  local stored = call('HMGET', state.key, name.field, bucket, LAYOUT.TOP)
-  marks[bucket], marks.top = marks[bucket] or stored[2] or NO_MARK, marks.top or stored[3] or NO_MARK
+  local stored = call('HMGET', state.key, name.field, bucket, LAYOUT.BOUNDS)
+  if not follows then
+    marks.begin(stored[3] or '')
+    crowd.discard()
+  end
+  marks.learn(bucket, stored[2])
   if stored[1] then
     readRecord(name, stored[1])
   else
@@ -129,13 +126,11 @@ function names.open(key, bucket)
   return name
 end
 
--- Raises the name's mark to a fence, and returns the mark that the fence of a grant must be above.
+-- Raises the name's mark to the fence of a new grant, and returns the mark that this must be above.
 -- Readers need not rise above each other, so for them that is the mark from when their seats began.
 function names.mark(name, fence)
-  local previous = marks[name.bucket]
-  if fence > previous then
-    marks[name.bucket], marks.top, name.marked = fence, fence > marks.top and fence or marks.top, true
-  end
+  local previous = marks.of(name.bucket)
+  marks.raise(name.bucket, fence, true)
   if name.kind == 'r' and not name.lone then
     name.record.floor = name.record.floor or previous
     return name.record.floor
@@ -145,8 +140,7 @@ end
 
 -- Returns the fence for a grant. A client's only node need not agree with others, so it can go above its mark.
 function names.fenceFor(name, fence)
-  local mark = marks[name.bucket]
-  return not state.counts and mark >= fence and string.format('%016.0f', tonumber(mark) + 1) or fence
+  return not state.counts and marks.of(name.bucket) >= fence and marks.next(name.bucket) or fence
 end
 
 -- Keeps the record from the sweep for at least life, whoever holds the name.
@@ -194,12 +188,12 @@ local function save(name)
   crowd.flush()
   if name.dirty then
     local text = recordOf(name)
+    local writes = marks.changes(text and {name.field, text} or {})
+    if writes[1] then
+      call('HSET', state.key, unpack(writes))
+    end
     if not text then
       call('HDEL', state.key, name.field)
-    elseif name.marked then
-      call('HSET', state.key, name.field, text, name.bucket, marks[name.bucket], LAYOUT.TOP, marks.top)
-    else
-      call('HSET', state.key, name.field, text)
     end
     saveKey(name, text ~= name.lone)
   end

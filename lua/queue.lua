@@ -118,7 +118,7 @@ function queue.join(name, op, letter, life, handed)
   end
   name.changed = not crowd.removeStarting(name, letter, ticketOf(op.owner)) or name.changed
   -- Nodes see releases in different orders, so for a permit they agree more often on its own fence than on a releaser's.
-  local own = handed and (letter == 'p' or kind == 's' and values.fenceOf(op.value) > names.mark(name, ''))
+  local own = handed and (letter == 'p' or kind == 's' and values.fenceOf(op.value) > require('marks').of(name.bucket))
   crowd.add(crowd.start(name, letter) .. op.owner .. (own and 'o' or handed and 'h' or '-') .. time(name.now + life)
     .. time(op.life) .. time(state.wall) .. time(name.now) .. op.value)
   names.keep(name, life)

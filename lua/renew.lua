@@ -3,7 +3,7 @@
 -- the key: that is the holder's reclaim. A writer that renews as a reader becomes one, for good.
 
 local state, values, crowd = require('state'), require('value'), require('crowd')
-local seats, names = require('seats'), require('names')
+local seats, marks = require('seats'), require('marks')
 
 local sub, kindOf = string.sub, values.kindOf
 
@@ -47,7 +47,7 @@ local function renew(op)
     outcome = name.lost and (name.record.lost or name.unrecorded) and {'reclaimed'} or outcome
     seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner))
     name.changed, name.missing, name.lost = name.changed or name.missing, nil, name.record.lost and name.lost
-    names.mark(name, values.fenceOf(op.value))
+    marks.raise(name.bucket, values.fenceOf(op.value))
   end
   if had and kindOf(had) ~= kindOf(value) and crowd.has(first, 'q') then
     require('queue').pass(first, op.number)

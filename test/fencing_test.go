@@ -17,7 +17,7 @@ import (
 func setMark(s *Servers, node int, mark uint64) {
 	s.T.Helper()
 	field := fmt.Sprintf("~%03x", crc32.ChecksumIEEE([]byte("job"))%4096)
-	s.Do(node, "HSET", "_redlock:fences", field, fmt.Sprintf("%016d", mark), "~top", fmt.Sprintf("%016d", mark))
+	s.Do(node, "HSET", "_redlock:fences", field, fmt.Sprintf("%016d", mark), "~bounds", fmt.Sprintf("%016d", mark))
 }
 
 func yearsAhead(years int) uint64 { return uint64(time.Now().AddDate(years, 0, 0).UnixMicro()) }

@@ -144,7 +144,7 @@ func TestAnyBytesMakeDistinctNamesAndLabels(t *testing.T) {
 	}
 	var leases []*redlock.Lease
 	for _, text := range []string{
-		"a", "A", "a ", "a\x00", "*", "a\r\nDEL a", "'); return 1 --", "%d%s", "1e3", "{a}", "rl2:r", "_redlock", "record", "~top", "~=record", "~000", strings.Repeat(string(everyByte), 4),
+		"a", "A", "a ", "a\x00", "*", "a\r\nDEL a", "'); return 1 --", "%d%s", "1e3", "{a}", "rl2:r", "_redlock", "record", "~bounds", "~=record", "~000", strings.Repeat(string(everyByte), 4),
 	} {
 		leases = append(leases, TryLock(t, client.Mutex(text, redlock.WithLabel(text), redlock.WithTTL(LongSpan))))
 		s.AwaitKey(text, true, s.All()...)

@@ -35,7 +35,7 @@ func TestClientWithAShorterPrefixNeitherTakesNorHarmsALock(t *testing.T) {
 
 func TestNamesLikeTheNodesOwnFieldsAreLocksLikeAnyOther(t *testing.T) {
 	Simulate(t, func(t *testing.T, s *Simulation) {
-		names, client := []string{"record", "~000", "~:b", "~=record", "~past", "~top"}, s.Connect(redlock.Config{})
+		names, client := []string{"record", "~000", "~:b", "~=record", "~bounds", "~past"}, s.Connect(redlock.Config{})
 		var leases []*redlock.Lease
 		for _, name := range names {
 			leases = append(leases, TryLock(t, client.Mutex(name)))

@@ -176,7 +176,7 @@ func TestLargeNodeIsConvertedByCrashingClientsWhileItIsFull(t *testing.T) {
 	after, err := redis.StringMap(s.Do(0, "HGETALL", prefix+stateKey), nil)
 	Must(t, err)
 	for name, mark := range before {
-		if len(name) == 3 && (after["~"+name] != mark || after["~top"] < mark) || name != "record" && after[name] != "" {
+		if len(name) == 3 && (after["~"+name] != mark || after["~bounds"] < mark) || name != "record" && after[name] != "" {
 			t.Fatalf("the field %q had %q, and now has %q; its new field has %q", name, mark, after[name], after["~"+name])
 		}
 	}

@@ -4,6 +4,7 @@ package node
 // decides when to send, so nothing waits here but for the connection.
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -13,7 +14,7 @@ import (
 const (
 	// MaxBatch bounds the summed Weight of a batch, and so how long the script
 	// stalls the server. A heavier operation goes alone.
-	MaxBatch = 256
+	MaxBatch = 255
 	// MaxBacklog bounds the operations waiting for one node, cleanups aside.
 	MaxBacklog = 16384
 	// directBytes is how much an idle socket takes without waiting for the peer.
@@ -38,6 +39,7 @@ type entry[Op any] struct {
 	Request[Op]
 	settled    bool  // It has had its verdict.
 	repeated   bool  // It has been sent before.
+	follows    bool  // It was submitted together with the one before it.
 	alone      bool  // It goes in a batch of its own.
 	rejections uint8 // How often the server rejected its batch.
 }
@@ -74,9 +76,9 @@ func (n *Node[Op]) Submit(requests ...Request[Op]) (queued bool, err error) {
 		slices.ContainsFunc(requests, func(r Request[Op]) bool { return !r.Cleanup }) {
 		err = errBacklog
 	}
-	for _, request := range requests {
+	for i, request := range requests {
 		if err == nil || request.Cleanup {
-			n.queue, queued = append(n.queue, entry[Op]{Request: request, settled: err != nil}), true
+			n.queue, queued = append(n.queue, entry[Op]{Request: request, settled: err != nil, follows: i > 0}), true
 		}
 	}
 	if !queued {
@@ -155,11 +157,17 @@ func (n *Node[Op]) writeBatch(now time.Time) {
 	n.mu.Lock()
 }
 
+// batchSize keeps operations that were submitted together in one batch, if they fit in one.
 func batchSize[Op any](queue []entry[Op]) int {
-	weight := queue[0].Weight
+	weight, whole := queue[0].Weight, 0
 	for size := 1; size < len(queue); size++ {
-		if weight += queue[size].Weight; weight > MaxBatch || queue[size].alone || queue[0].alone {
+		if !queue[size].follows {
+			whole = size
+		}
+		if queue[size].alone || queue[0].alone {
 			return size
+		} else if weight += queue[size].Weight; weight > MaxBatch {
+			return cmp.Or(whole, size)
 		}
 	}
 	return len(queue)

@@ -54,7 +54,7 @@ func TestBatchesAreBoundedByWeightAndKeepTheOrder(t *testing.T) {
 	onStage(t, script{dialTakes: time.Millisecond}, func(t *testing.T, s *stage) {
 		light := numbered("light", node.MaxBatch+2)
 		s.submit(light...)
-		for i, weight := range []int{node.MaxBatch + 1, node.MaxBatch / 2, node.MaxBatch / 2, 1} {
+		for i, weight := range []int{node.MaxBatch + 1, node.MaxBatch / 2, node.MaxBatch - node.MaxBatch/2, 1} {
 			heavy := request(string(rune('a' + i)))
 			heavy.Weight = weight
 			if _, err := s.Submit(heavy); err != nil {

@@ -94,7 +94,7 @@ func Names() map[string]string {
 	numbers := map[string]int{
 		"KIND": len(tag) + 1, "TICKET_LEN": ticketLen, "CLIENT": arrivalDigits + 2, "CLIENT_END": ticketLen,
 		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
-		"BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
+		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
 		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
 	}
 	at := 0
@@ -128,7 +128,7 @@ func Names() map[string]string {
 	halves := func(digits int) string { return fmt.Sprintf("%%0%dd%%08d", digits-8) } // See lua/stamp.lua.
 	names := map[string]string{
 		"TAG": tag, "VALUE_PATTERN": "^" + tag + "%l:%x+:%x+:%x+:%d+:%d+:", "UNFINISHED": Unfinished,
-		"ESCAPE": escape, "NOTE": meta + ":", "TOP": meta + "top", "PAST": meta + "past", "LISTS": meta + "lists",
+		"ESCAPE": escape, "NOTE": meta + ":", "BOUNDS": meta + "bounds", "PAST": meta + "past", "LISTS": meta + "lists",
 		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
 		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",
 	}

@@ -55,7 +55,7 @@ var Variants = []Variant{
 	{Name: "a fence taken as the maximum of counters", Breaks: history.FenceOrder, patches: []patch{
 		// Each node adds one to its own mark, and always reports what that was.
 		{"internal/wire/call.go", "len(r.ops[0].Names), byte(1)", "len(r.ops[0].Names), byte(0)"},
-		{"lua/names.lua", "  if fence > previous then", "  if fence ~= '' then\nfence = string.format('%016.0f', tonumber(previous) + 1)"},
+		{"lua/marks.lua", "  if fence > known[bucket] then", "  fence = above(known[bucket], 1)\n  if true then"},
 		{"lua/acquire.lua", "if had or fence ~= proposed", "if true or fence ~= proposed"},
 		{"internal/claim/fence.go", "o.Floor = max(o.Floor, o.Fence)", ""},
 		{"internal/claim/fence.go", "for _, candidate := range offers {", `var highest uint64
