@@ -191,7 +191,7 @@ func TestStatusAndListShowAgePermitsAndWhoIsNext(t *testing.T) {
 func TestUnlockOfOneHolderSparesItsSuccessor(t *testing.T) {
 	r := embeddedRig(t)
 	first := r.hold("x")
-	id := regexp.MustCompile(`\w{14}:\w{32}:\w{6}`).FindString(r.run(0, "status", "x").stdout.String())
+	id := regexp.MustCompile(`\w{14}:\w{32}:\w{6}:\w{3}`).FindString(r.run(0, "status", "x").stdout.String())
 	for _, text := range []string{"", "web1:2848"} {
 		r.run(64, "unlock", "--force", "--holder", text, "x").says("not a holder's id")
 	}
