@@ -69,7 +69,7 @@ type NodeHealth struct {
 	// without it, but waiters have to poll.
 	ChannelErr error
 	// ACLErr names the commands that the node's ACL denies, of those that only
-	// [Client.List] and fast waiting need. Locks work without them.
+	// [Client.List], fast waiting and an upgrade of the format need. Locks work without them.
 	ACLErr error
 }
 

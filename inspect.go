@@ -38,7 +38,7 @@ type Status struct {
 
 // Holder is one lease on a lock.
 type Holder struct {
-	ID       string // Unique to the acquisition.
+	ID       string // Unique among the acquisitions of the name.
 	Kind     Kind
 	Label    string
 	Value    string // An election's.
@@ -73,7 +73,7 @@ func (s Status) clone() Status {
 }
 
 // Inspect reports who holds the lock of that name, of whatever kind, and how
-// many wait. It changes nothing. It returns [ErrNoQuorum], with each node's view,
+// many wait. It changes no lock. It returns [ErrNoQuorum], with each node's view,
 // if the nodes show no holder and too few of them can be sure that there is none.
 func (c *Client) Inspect(ctx context.Context, name string) (Status, error) {
 	status, err := c.inspect(ctx, name)

@@ -16,8 +16,9 @@ type Lease call.Lease
 func (l *Lease) inner() *call.Lease { return (*call.Lease)(l) }
 
 // Fence returns a number below 2^53 that is above the fence of every earlier
-// lease that conflicts with this one. Storage that remembers the highest fence
-// it has seen can refuse the writes of a holder that was paused past its lease.
+// lease that conflicts with this one. A permit's is also above that of every lease
+// of the name that was granted before it was asked for. Storage that remembers the
+// highest fence it has seen can refuse the writes of a holder that was paused past its lease.
 func (l *Lease) Fence() uint64 { return l.inner().Fence() }
 
 // Err returns nil while the lease is valid. Afterwards it returns an error

@@ -148,8 +148,8 @@ func (c *Client) Semaphore(name string, permits int, opts ...Option) *Semaphore 
 // Lock waits for a permit, as [Mutex.Lock] does.
 func (s *Semaphore) Lock(ctx context.Context) (*Lease, error) { return s.lock.acquire(ctx, true) }
 
-// TryLock takes a permit if a majority has one free and nobody is in line, and
-// otherwise returns [ErrHeld].
+// TryLock takes a permit if it can prove that one is free and nobody is in line,
+// and otherwise returns [ErrHeld].
 func (s *Semaphore) TryLock(ctx context.Context) (*Lease, error) { return s.lock.acquire(ctx, false) }
 
 // Do holds a permit while fn runs, as [Mutex.Do] does.

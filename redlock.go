@@ -2,7 +2,7 @@
 // Sentinel group, a Cluster, or a majority of several of these.
 //
 // A [Client] makes lock values: [Mutex], [RWMutex], [Semaphore] and [Election].
-// Waiters are served in order of arrival, across processes.
+// Waiters are served in order of arrival, to a millisecond, across processes.
 //
 // # Terms
 //

@@ -41,7 +41,7 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) error {
 }
 
 // Revoke is [Client.ForceUnlock] of the one holder with that [Holder.ID]. An id names one
-// acquisition and is never used again, so whoever holds the lock next is not touched.
+// acquisition and is never used again for that name, so its next holder is not touched.
 // It returns nil if that holder is gone, and [ErrInvalid] if holderID is not an id.
 func (c *Client) Revoke(ctx context.Context, name, holderID string) error {
 	id := strings.ToLower(strings.TrimSpace(holderID))

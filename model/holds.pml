@@ -1,5 +1,5 @@
 /*
- * Hold records and two clocks, on one node that loses keys, steps its clock,
+ * Records and two clocks, on one node that loses keys, steps its clock,
  * restarts and is flushed. Two majorities share a node, so it is enough that two
  * clients never have a live deadline on the same one. A client's other nodes are
  * left out: it may act as a holder or as a bidder at any time.
@@ -55,7 +55,7 @@ typedef Date {
 }
 
 byte owner, life; /* The key. */
-byte recorded;    /* The owner in the hold record. */
+byte recorded;    /* The owner in the record. */
 Date record, guard;
 byte length;             /* The record's. */
 bool extended;           /* Its date by the client's clock was dropped, and the node's starts again. */

@@ -28,7 +28,7 @@ var amnesias = map[string]amnesia{
 	"old snapshot": {nil, (*cluster.Node).Snapshot, (*cluster.Node).RestartFromSnapshot, "has just started or restarted"},
 	// A replica that has only just started counts as restarted too.
 	"promotion": {nil, (*cluster.Node).StartReplica, (*cluster.Node).Promote, "restart guard"},
-	// Only the name is guarded, as the hold record stays.
+	// Only the name is guarded, as the record stays.
 	"volatile-lru": {cluster.Evicting("volatile-lru"), asItIs, (*cluster.Node).Evict, ""},
 	"allkeys-lru":  {cluster.Evicting("allkeys-lru"), asItIs, (*cluster.Node).Evict, "restart guard"},
 }

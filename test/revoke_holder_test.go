@@ -78,7 +78,7 @@ func TestMinimumHoldWhoseHolderHasUnlockedIsRevokedAtOnce(t *testing.T) {
 						Unlock(t, Obtain(t, kind(holder.Client)))
 					}
 					Must(t, holder.Close())
-					Lock(t, operator.Mutex("other")) // Its check-ins sweep the hold record.
+					Lock(t, operator.Mutex("other")) // Its check-ins sweep the record.
 					s.Pass(idle)
 					waiter := s.Enqueue(t.Context(), operator.Mutex("job"))
 					began := time.Now()

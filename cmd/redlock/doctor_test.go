@@ -85,6 +85,14 @@ func TestDoctorGivesARemedyForEachFinding(t *testing.T) {
 		"remedy:  set maxmemory-policy", "remedy:  allow the user SUBSCRIBE", "remedy:  grant the user INFO", "remedy:  check that it runs")
 }
 
+func TestDoctorSaysToStopClientsOfAnOlderVersion(t *testing.T) {
+	r := realRig(t, 1)
+	end := time.Now().Add(time.Minute).UnixMilli()
+	checkIn := fmt.Sprintf("%d%d00000060000 %024d %024d 30000/1\t%040d old:6379", end, end, 1, 2, 3)
+	r.do(0, "HSET", "_redlock:fences", "record", "1 1 restart 0 run - id", "lists", checkIn)
+	r.run(69, "doctor").prints("in use by clients of an older version", "remedy:  stop them, and wait").omits("check that it runs")
+}
+
 func TestDoctorWaitsUntilEveryNodeVotes(t *testing.T) {
 	r := embeddedRig(t).with("REDLOCK_RESTART_GUARD=1")
 	r.Node(0).Stop()

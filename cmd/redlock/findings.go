@@ -163,6 +163,8 @@ func explainNoVote(n redlock.NodeHealth, othersVote bool) (problem, remedy strin
 		}
 		// The table has the time left, which would separate nodes that restarted together.
 		return guard.Event() + ", so it may have forgotten locks and does not vote until its restart guard ends", remedy
+	case errors.Is(n.Err, voter.ErrOlderClients):
+		return voter.ErrOlderClients.Error(), "stop them, and " + waitRemedy
 	case end >= 0 && node.IsIncurable(n.Err):
 		return text[:end], text[end+2:]
 	case reply:

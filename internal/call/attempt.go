@@ -18,7 +18,7 @@ import (
 // come of it if it wins. Its claim decides what each event means. This file feeds
 // the claim under the attempt's mutex, and acts on the effects after unlocking.
 //
-// An owner is never used again, so a late release can never hit a later attempt.
+// An owner is never used again for a name, so a late release can never hit a later attempt.
 
 var (
 	errLate    = errors.New("answered so late that the lease had already expired: use a longer TTL")

@@ -3,6 +3,7 @@ package voter
 // Converting what an older version has stored, in the steps of lua/convert.lua.
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -20,6 +21,9 @@ const (
 	oldSideKeys = wire.Reserved + "n:" // Between the prefix and the name, also in the field of a hold record.
 	namesInStep = 16
 )
+
+// ErrOlderClients is why a node is not converted yet.
+var ErrOlderClients = errors.New("is in use by clients of an older version")
 
 // convert returns nil once the node is in format 2. After an error, any client can go on with the work.
 func (v *Voter) convert(conn *node.Conn, vetting *wire.Vetting) error {
@@ -41,8 +45,8 @@ func (v *Voter) convert(conn *node.Conn, vetting *wire.Vetting) error {
 		err = step(nil)
 	}
 	if left, _ := strconv.ParseInt(number, 10, 64); err == nil && strings.HasPrefix(record, "1 ") {
-		return fmt.Errorf("is in use by clients of an older version, so it will not vote for at least %v: stop them, and wait",
-			wholeSeconds(time.Duration(left)*time.Millisecond))
+		return fmt.Errorf("%w, so it will not vote for at least %v: stop them, and wait",
+			ErrOlderClients, wholeSeconds(time.Duration(left)*time.Millisecond))
 	}
 	var names []string
 	if err == nil {
