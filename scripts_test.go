@@ -16,6 +16,7 @@ import (
 	"testing/fstest"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock/internal/lab/cluster"
@@ -288,7 +289,31 @@ func TestFastPathAndSharedRunsDoWhatSingleOperationsWould(t *testing.T) {
 	}
 }
 
-// The fast path may raise only the floor, so a fence that it calls proven must still be above every earlier one of its name.
+// Embedded nodes read digits with a zero in front as octal, unless tonumber converts them.
+func TestRunsOfPermitsAddUpOnAnEmbeddedNode(t *testing.T) {
+	t.Parallel()
+	socket, err := net.Dial("tcp", miniredis.RunT(t).Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	n, ops := newScriptedNode(t, socket, ""), make([]wire.Op, 10)
+	for i := range ops {
+		owner := wire.Owner{Arrival: uint64(i + 1), Client: strings.Repeat("c", 32), Attempt: 1}
+		value := wire.Value{Kind: wire.Semaphore, Owner: owner, Fence: owner.Arrival, Weight: 100, Size: 1000}
+		ops[i] = wire.Op{Verb: wire.Try, Names: []string{"a"}, Life: time.Hour, Value: value}
+	}
+	n.run(ops)
+	for i := range ops {
+		ops[i].Verb = wire.Release
+	}
+	n.run(ops[1:])
+	if record, _ := redis.String(n.do("HGET", wire.StateKey(""), "a"), nil); field(record, "used") != "100" {
+		t.Fatalf("one permit of weight 100 is left, and the record is %q", record)
+	}
+}
+
+// The fast path may raise only the base, so a fence that it calls proven must still be above every earlier one of its name.
 func TestFenceIsProvenOnlyAboveEveryEarlierOneOfItsName(t *testing.T) {
 	t.Parallel()
 	socket, proven := dialRealServer(t)(), map[bool]int{}

@@ -17,7 +17,7 @@ function acquire.revoked(op, owner)
 end
 
 -- Says who holds the name at that place of an operation. Nodes give the same identity only if the
--- same holders are in the way. The ticket, and the value that is shown, are the youngest's.
+-- same holders, or any readers, are in the way. The ticket, and the value that is shown, are the youngest's.
 function acquire.refusal(name, place)
   if name.unfinished then
     return {'held', '1', '', LAYOUT.UNFINISHED, place}

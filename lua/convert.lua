@@ -208,7 +208,7 @@ local function finish()
   local node, stats = require('past').read(), redis.pcall('INFO', 'stats')
   local same = type(stats) == 'string' and match(stats, '\nevicted_keys:(%d+)') == node.evicted
   local at = tonumber(same and node.noticed or node.granted or '0')
-  if now - at < state.guard then
+  if at > 0 then -- However long ago, as other clients may have a longer guard than this one.
     forgot(node, at, 'eviction')
   end
   node.evicted, node.noticed, node.granted = nil, nil, nil

@@ -16,7 +16,7 @@ return function(run, found)
 
   local bounds = found[2] or ''
   local top, exactUntil = sub(bounds, 1, LAYOUT.FENCE_LEN), sub(bounds, 2 * LAYOUT.FENCE_LEN + 1)
-  local stampFor, place, value, life, seat, fence, above, floor, below
+  local stampFor, place, value, life, seat, fence, above, base, below
   local writes, w = {0, 0, 0, 0}, 0
   for i = 1, names do
     local op, key = step == 1 and i or 1, KEYS[keys + i]
@@ -31,11 +31,11 @@ return function(run, found)
         seat, fence = value .. stampFor(life), sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
         above = fence > top or fence == top and above -- Then it is above every mark, and none need be read.
         top = above and fence or top
-        floor = above and fence > exactUntil and fence or floor
+        base = above and fence > exactUntil and fence or base
       end
       writes[w + 1], writes[w + 2] = key, seat
       w = w + 2
-      if fence ~= floor then
+      if fence ~= base then
         local at = (keys + i - 3) * LAYOUT.BUCKET_LEN
         local bucket = sub(ARGV[1], at + 1, at + LAYOUT.BUCKET_LEN)
         if above then
@@ -55,11 +55,11 @@ return function(run, found)
     end
   end
   if w > 0 then
-    call('HSET', KEYS[1], LAYOUT.BOUNDS, top .. (floor or sub(bounds, LAYOUT.FENCE_LEN + 1)), unpack(writes, 1, w))
+    call('HSET', KEYS[1], LAYOUT.BOUNDS, top .. (base or sub(bounds, LAYOUT.FENCE_LEN + 1)), unpack(writes, 1, w))
   end
   if below then
     local marks, reported = require('marks'), {}
-    local previous = marks.read(below.buckets, top .. sub(bounds, LAYOUT.FENCE_LEN + 1), floor)
+    local previous = marks.read(below.buckets, top .. sub(bounds, LAYOUT.FENCE_LEN + 1), base)
     for i, grant in ipairs(below) do
       local op, its = grant[1], grant[2]
       marks.raise(below.buckets[i], its, true)

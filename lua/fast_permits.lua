@@ -33,7 +33,7 @@ local function take(name, run, first)
     end
     members[m + 1], members[m + 2], members[m + 3], members[m + 4] = '0', start .. value .. date.text, '0', index .. owner
     name.count, name.used = name.count + 1, name.used + weight
-    name.digest = (name.digest + sub(value, LAYOUT.SALT, LAYOUT.SALT_END)) % 2 ^ 52
+    name.digest = (name.digest + tonumber(sub(value, LAYOUT.SALT, LAYOUT.SALT_END))) % 2 ^ 52
     m, mark, last = m + 4, fence, owner
   end
   if m > 0 then
@@ -69,8 +69,8 @@ local function release(name, run, first)
     end
     members[m + 1], members[m + 2] = member, index .. sub(member, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END) .. owner
     name.count, found[owner] = name.count - 1, false
-    name.used = name.used - sub(member, at + LAYOUT.WEIGHT, at + LAYOUT.WEIGHT_END)
-    name.digest = (name.digest - sub(member, at + LAYOUT.SALT, at + LAYOUT.SALT_END)) % 2 ^ 52
+    name.used = name.used - tonumber(sub(member, at + LAYOUT.WEIGHT, at + LAYOUT.WEIGHT_END))
+    name.digest = (name.digest - tonumber(sub(member, at + LAYOUT.SALT, at + LAYOUT.SALT_END))) % 2 ^ 52
     local fence = sub(member, at + LAYOUT.FENCE, at + LAYOUT.FENCE_END)
     m, gone = m + 2, fence > gone and fence or gone
   end

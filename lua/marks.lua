@@ -1,9 +1,9 @@
 -- Fence marks. A name's mark is at least every fence that was granted for it here. It is the higher of
--- its bucket's field and of the floor, which is the same for all names. Fences are digits of a
+-- its bucket's field and of the base, which is the same for all names. Fences are digits of a
 -- fixed width, so that they compare as strings.
 --
--- One field has the bounds: the top, which no mark is above; the floor; and "exact until". While fences come in
--- rising order, the fast path raises only the floor. But a client that is far away, or has a slow clock,
+-- One field has the bounds: the top, which no mark is above; the base; and "exact until". While fences come in
+-- rising order, the fast path raises only the base. But a client that is far away, or has a slow clock,
 -- would then always need a second round. So after a fence that is not above the top, it raises
 -- the buckets instead, until the fences have passed "exact until".
 
@@ -12,7 +12,7 @@ local sub = string.sub
 local NO_MARK = string.rep('0', LAYOUT.FENCE_LEN)
 local EXACT_FOR = 60e6 -- A minute, as fences follow the clock.
 
-local known, raised, top, floor, exactUntil = {}, {}, NO_MARK, NO_MARK, ''
+local known, raised, top, base, exactUntil = {}, {}, NO_MARK, NO_MARK, ''
 
 local marks = {}
 
@@ -23,24 +23,24 @@ function marks.begin(bounds)
   known = {}
   raised = {}
   top = sub(bounds .. NO_MARK, 1, LAYOUT.FENCE_LEN)
-  floor = sub(bounds .. NO_MARK .. NO_MARK, LAYOUT.FENCE_LEN + 1, 2 * LAYOUT.FENCE_LEN)
+  base = sub(bounds .. NO_MARK .. NO_MARK, LAYOUT.FENCE_LEN + 1, 2 * LAYOUT.FENCE_LEN)
   exactUntil = sub(bounds, 2 * LAYOUT.FENCE_LEN + 1)
 end
 
 -- Takes what is stored for a bucket, or false, and returns its mark.
 function marks.learn(bucket, stored)
-  known[bucket] = known[bucket] or stored and stored > floor and stored or floor
+  known[bucket] = known[bucket] or stored and stored > base and stored or base
   return known[bucket]
 end
 
--- Begins with those bounds, and returns the buckets' marks. Risen is a floor that grants of other names have just set, if any.
+-- Begins with those bounds, and returns the buckets' marks. Risen is a base that grants of other names have just set, if any.
 function marks.read(buckets, bounds, risen)
   marks.begin(bounds)
   local all = redis.call('HMGET', KEYS[1], unpack(buckets))
   for i, bucket in ipairs(buckets) do
     all[i] = marks.learn(bucket, all[i])
   end
-  floor = risen or floor
+  base = risen or base
   return all
 end
 
@@ -64,7 +64,7 @@ end
 function marks.changes(writes)
   if raised[1] or raised.late then
     table.insert(writes, LAYOUT.BOUNDS)
-    table.insert(writes, top .. floor .. exactUntil)
+    table.insert(writes, top .. base .. exactUntil)
   end
   for _, bucket in ipairs(raised) do
     table.insert(writes, bucket)

@@ -116,7 +116,7 @@ func wantMarks(r *Servers, lease *redlock.Lease, names []string) {
 		bucket := fmt.Sprintf("~%03x", crc32.ChecksumIEEE([]byte(name))%4096)
 		stored, err := redis.Strings(r.Do(0, "HMGET", "_redlock:fences", bucket, "~bounds"), nil)
 		Must(r.T, err)
-		// The floor, which is the second of the bounds, may cover a later grant too.
+		// The base, which is the second of the bounds, may cover a later grant too.
 		if mark, fence := stored[0], fmt.Sprintf("%016d", lease.Fence()); mark != fence && (stored[1] + strings.Repeat("0", 16))[16:32] < fence {
 			r.T.Fatalf("%s has the mark %s and the fence %d", name, mark, lease.Fence())
 		}

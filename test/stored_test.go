@@ -222,6 +222,19 @@ func TestStoredGuardIsHonoured(t *testing.T) {
 	})
 }
 
+func TestConverterWithAShorterGuardKeepsAnEviction(t *testing.T) {
+	t.Parallel()
+	s := StartGuarded(t, 1, OldNodes(cluster.Evicting("volatile-lru")...))
+	s.Do(0, "SET", "cached", "page", "EX", 3600)
+	Must(t, s.Node(0).Evict())
+	f := loadFixture(s, firstCommit, "eviction")
+	f.pass(time.Minute)
+	reader := s.Client(redlock.Config{RestartGuard: 30 * time.Second})
+	f.inspect(reader, "job")
+	Must(t, reader.Close())
+	WantText(t, Denial(t, f.client().Mutex("job").TryLock, redlock.ErrNoQuorum), "evicted", "restart guard")
+}
+
 func TestStoredTrialAndBootstrapAreKept(t *testing.T) {
 	t.Parallel()
 	f := loadFixture(StartGuarded(t, 1, OldNodes()), releasedCommit, "locks")

@@ -3,6 +3,7 @@ package voter
 // Converting what an older version has stored, in the steps of lua/convert.lua.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,7 +34,7 @@ func (v *Voter) convert(conn *node.Conn, vetting *wire.Vetting) error {
 		for _, name := range names {
 			args = args.Add(prefix+name, prefix+oldSideKeys+name)
 		}
-		args = args.Add(record, v.settings.Now().Wall.Milliseconds(), wire.Milliseconds(vetting.Guard), number, vetting.Run, vetting.Trace, "")
+		args = args.Add(record, v.settings.Now().Wall.Milliseconds(), wire.Milliseconds(vetting.Guard), number, cmp.Or(vetting.Run, "-"), vetting.Trace, "")
 		reply, err := redis.Values(conn.Do("EVAL", args...))
 		if err == nil {
 			_, err = redis.Scan(reply, &record, &number)

@@ -78,7 +78,7 @@ type Reply struct {
 
 	Grant // Granted. Its Since is 0 if that is the one sent.
 
-	// Held. Nodes give the same Identity only if the same holders or waiter are
+	// Held. Nodes give the same Identity only if the same holders or waiter, or any readers, are
 	// in the way. The Ticket is empty if they are foreign. New has an Identity too.
 	Ticket, Identity string
 	Place            int      // Of the name in the way, among the operation's.
