@@ -18,8 +18,8 @@ import (
 
 // The fixed runs have each size of cluster and each eviction policy.
 var (
-	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 34, 96, 98)
-	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 29, 52, 84)
+	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 33, 53, 70)
+	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 13, 63, 71)
 )
 
 func fixedRuns(opts Options, seeds ...uint64) (runs []Options) {

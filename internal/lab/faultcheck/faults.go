@@ -122,6 +122,13 @@ func splitting(name string, weight int, begin func(link)) *faultKind {
 	}
 }
 
+// differentMajorities cuts each client off from another minority, so that no node need see all holders.
+func differentMajorities(r *run, _ fault, wait func()) error {
+	n := r.plan.nodes
+	r.faultLinks(func(client, node int) bool { return (client+node)%n > n/2 }, link.Partition, wait)
+	return nil
+}
+
 // restartUnseen restarts most nodes while holders cannot reach them to reclaim.
 func restartUnseen(r *run, f fault, wait func()) error {
 	var err error

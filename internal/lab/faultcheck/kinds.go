@@ -94,6 +94,7 @@ var faultKinds = []*faultKind{
 	splitting("split", 1, link.Partition),
 	// Each half of the nodes hears of some waiters late, so they pick different heads.
 	splitting("split heads", 2, func(l link) { l.DelayRequests(20 * ms) }),
+	{name: "different majorities", weight: 1, target: onAllLinks, reach: anyNodes, longest: guard, inflict: differentMajorities},
 
 	{name: "pause a client", weight: 2, target: onClient, reach: oneNode, longest: 3 * guard / 2, inflict: onOneClient(pauseClient), scope: everywhere},
 	{name: "kill a client", weight: 1, target: onClient, reach: oneNode, longest: ttl / 2, inflict: onOneClient(killClient), scope: everywhere},

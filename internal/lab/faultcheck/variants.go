@@ -90,7 +90,7 @@ var Variants = []Variant{
 	{Name: "a weight counted as one permit", Breaks: history.Capacity, patches: []patch{
 		{"internal/call/lock.go", "Weight: int32(l.Weight)", "Weight: 1"},
 	}},
-	{Name: "permits counted on each node alone", Breaks: history.Capacity, patches: []patch{
+	{Name: "permits counted on each node alone", Breaks: history.Capacity, Faults: []string{"different majorities"}, patches: []patch{
 		{"internal/claim/permits.go", "if c.terms.Size == 0 {", "if c.terms.Size >= 0 {"},
 	}},
 	{Name: "a downgrade that releases first", Breaks: history.Exclusion, patches: []patch{
