@@ -2,7 +2,7 @@
 -- every note ends with a stamp, which says when it is of no more use.
 --
 -- Clients send a sweep for every few hundred grants, so records go faster than they come. It does
--- nothing while the hash is small, unless it is part of a check-in.
+-- nothing while the hash is small and the last page had nothing to delete, unless it is part of a check-in.
 
 local state, must = require('state'), require('must')
 
@@ -37,12 +37,12 @@ local function dropCrowd(text)
 end
 
 return function(op)
-  local large = must('HLEN', state.key) > SWEEP_FROM
+  local cursor, found = string.match(call('HMGET', state.key, LAYOUT.SWEPT)[1] or '0', '(%d+)(%+?)')
+  local large = must('HLEN', state.key) > SWEEP_FROM or found ~= ''
   if not large and op.verb == LAYOUT.SWEEP then
     return
   end
   state.writeIfFull()
-  local cursor = call('HMGET', state.key, LAYOUT.SWEPT)[1] or '0'
   local page = must('HSCAN', state.key, cursor, 'COUNT', large and LARGE_PAGE or SMALL_PAGE)
   local fields, dead = page[2], {}
   for i = 1, #fields, 2 do
@@ -54,5 +54,5 @@ return function(op)
   for from = 1, #dead, 1000 do
     call('HDEL', state.key, unpack(dead, from, math.min(from + 999, #dead)))
   end
-  call('HSET', state.key, LAYOUT.SWEPT, page[1])
+  call('HSET', state.key, LAYOUT.SWEPT, page[1] .. (dead[1] and '+' or ''))
 end

@@ -155,7 +155,8 @@ func TestForceUnlockIsNearlyIdleWhileDeadHoldersRunOut(t *testing.T) {
 
 func TestPermitsCostLittleAlsoWhenClientsDisagreeOnTheSize(t *testing.T) {
 	t.Parallel()
-	const clients, callers, rounds, hold, most = 20, 200, 3, 5 * time.Millisecond, 50
+	const clients, callers, rounds, hold = 20, 200, 3, 5 * time.Millisecond
+	const most = 100 // About 45, and up to 70 on a busy machine, where more waiters ask again.
 	perGrant := func(sizes ...int) int {
 		s := Start(t, 1, RealNodes)
 		peers, ctx := s.Peers(clients), Bounded(t)

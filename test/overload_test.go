@@ -99,7 +99,7 @@ func TestRetryingCallersKeepMostOfTheGrants(t *testing.T) {
 		unrelated := shortLeases(t, clients[0], 1)
 		meanWait := span * retryingCallers / time.Duration(max(patient, 1))
 		hasty, errs := run(meanWait / 3)
-		WantShare(t, "grants with a timeout", hasty, patient, 70)
+		WantShare(t, "grants with a timeout", hasty, patient, 60) // About 75, give or take 8.
 		WantNoBlame(t, errs)
 		wantAllValid(t, unrelated)
 	})

@@ -71,7 +71,13 @@ func blames(t *testing.T, client *redlock.Client, addr, cause string) {
 		}
 	}()
 	Eventually(t, "the error gives "+cause, func() bool {
-		last = Denial(t, client.Mutex("job").TryLock, redlock.ErrNoQuorum)
+		var lease *redlock.Lease
+		// A full server refuses only a script's first write, so it grants in a batch that begins with a release or a sweep.
+		if lease, last = client.Mutex("job").TryLock(Bounded(t)); last == nil && cause == "OOM" {
+			Unlock(t, lease)
+			return false
+		}
+		WantErr(t, last, redlock.ErrNoQuorum)
 		return strings.Contains(last.Error(), cause)
 	})
 	WantText(t, last, addr, cause)
