@@ -55,10 +55,11 @@ end
 -- Queues on the names up to the one in the way. Heading the line of a later
 -- name would block a holder of this one that goes on to nest it.
 local function lineUp(op, blocked)
-  local queue = require('queue')
+  -- A waiter that is handed the key and freezes must cost no more than a holder that dies.
+  local queue, handed = require('queue'), values.kindOf(op.value) ~= 'm' and op.life <= state.guard
   for i, name in ipairs(op.names) do
     if i <= (blocked or #op.names) then
-      queue.join(name, op, 'q', math.max(tonumber(op.number), LAYOUT.ENTRY_LIFE), not op.details[1])
+      queue.join(name, op, 'q', math.max(tonumber(op.number), LAYOUT.ENTRY_LIFE), handed)
     elseif queue.leave(name, ticketOf(op.owner)) then
       queue.pass(name)
     end

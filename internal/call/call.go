@@ -84,8 +84,6 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	}
 	if verb == wire.Resume {
 		r.Details = c.detached()
-	} else if (verb == wire.Take || verb == wire.Queue) && !c.lock.takesHandOff() {
-		r.Details = wire.WakeOnly{}
 	}
 	a.mu.Lock()
 	a.latest, c.round = r, r

@@ -59,6 +59,6 @@ func (l *Spec) value(owner wire.Owner, win claim.Win) wire.Value {
 // firstLife is what an acquire asks for.
 func (l *Spec) firstLife() time.Duration { return max(l.Terms.FirstLife(), l.Terms.MinHold) }
 
-// takesHandOff reports whether a release may give the key straight to a waiter for l. It
-// may if a waiter that freezes in line then costs no more than a holder that dies.
+// takesHandOff reports whether a release may give the key straight to a waiter for l,
+// which lua/acquire.lua decides.
 func (l *Spec) takesHandOff() bool { return l.Kind != wire.Multi && l.firstLife() <= l.Terms.Guard }

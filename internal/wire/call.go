@@ -25,11 +25,8 @@ const (
 // firstRun returns the longest run that ops begin with.
 func firstRun(ops []*Op) run {
 	first, count, oneName := ops[0], 1, false
-	_, wakeOnly := first.Details.(WakeOnly)
 	for _, op := range ops[1:min(len(ops), maxRun)] {
-		_, also := op.Details.(WakeOnly)
-		alike := op.Details == nil && first.Details == nil || wakeOnly && also
-		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || !alike {
+		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || op.Details != nil || first.Details != nil {
 			break
 		}
 		same := op.Names[0] == ops[count-1].Names[0]

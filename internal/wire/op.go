@@ -14,8 +14,8 @@ type Verb byte
 // The verbs. A type after one is that of its Details.
 const (
 	Try       Verb = 'y' // Acquire, or be refused.
-	Take      Verb = 't' // Acquire, or queue. Perhaps WakeOnly.
-	Queue     Verb = 'T' // Only queue. Perhaps WakeOnly.
+	Take      Verb = 't' // Acquire, or queue.
+	Queue     Verb = 'T' // Only queue.
 	Move      Verb = 'm' // Acquire past the queue, or wait ahead of it.
 	Confirm   Verb = 'c' // Extend what the owner holds.
 	Spread    Verb = 's' // The same, and take what is free.
@@ -63,8 +63,6 @@ type Op struct {
 type Details interface{ args() []string }
 
 type (
-	// WakeOnly is a waiter that a release must wake, and not hand the key.
-	WakeOnly struct{}
 	// Detached is a lease's value, and when it was detached. With no time, a restart since then is ignored.
 	Detached struct {
 		Value Value
@@ -86,7 +84,6 @@ type (
 	Servers []string
 )
 
-func (WakeOnly) args() []string  { return []string{"wake"} }
 func (p Page) args() []string    { return []string{string(p)} }
 func (e Echo) args() []string    { return []string{strconv.FormatUint(uint64(e), 10)} }
 func (c Command) args() []string { return []string{string(c)} }
