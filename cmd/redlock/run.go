@@ -38,6 +38,9 @@ type runner struct {
 	signals chan os.Signal
 }
 
+// lockingCommands are those that take a lock or give it up.
+func lockingCommands(s *settings) []*cobra.Command { return []*cobra.Command{runCommand(s)} }
+
 func runCommand(s *settings) *cobra.Command {
 	var r runner
 	cmd := &cobra.Command{

@@ -252,7 +252,7 @@ func (p *Panel) newCheckIn(to claim.NodeSet, writes bool, obstacle error) *erran
 	return newErrand(op, to, func(node int, sent claim.Instant, answer voter.Answer) bool {
 		err := answer.Err
 		if answer.Says(wire.Lists) {
-			p.learn(node, sent, answer.Reply)
+			p.learn(node, sent, answer.Reply.Lists)
 		} else if err == nil {
 			err = wire.Nonsense(nil)
 		}

@@ -133,7 +133,7 @@ func addrsOf(list wire.List) (addrs []string) {
 }
 
 // learn takes a node's answer to a check-in that was sent then.
-func (p *Panel) learn(node int, sent claim.Instant, reply *wire.Reply) {
+func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	now := p.settings.Now()
 	p.mu.Lock()
 	s := &p.sites[node]

@@ -4,7 +4,6 @@ package wire
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 )
@@ -90,8 +89,7 @@ type Reply struct {
 	Listing
 
 	// Lists.
-	Clock  time.Duration // The node's, from 1970.
-	Others []ListInUse
+	Lists *ListsReply
 
 	// Roll.
 	Roll *RollReply
@@ -177,12 +175,8 @@ func ParseReply(fields []string) (*Reply, error) {
 		r.Life, r.Ticket, r.Identity, r.Place, r.blocker = n.millis(rest[0]), rest[1], rest[2], int(n.read(rest[3])), rest[4:]
 	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 7:
 		r.parseListing(rest, &n)
-	case w == Lists && len(rest) >= 2 && len(rest)%2 == 0:
-		r.Clock = time.Duration(n.read(rest[0])) * time.Millisecond
-		for pair := range slices.Chunk(rest[2:], 2) {
-			older := len(r.Others) < int(n.read(rest[1]))
-			r.Others = append(r.Others, ListInUse{parseList(pair[1], &n), n.millis(pair[0]), older})
-		}
+	case w == Lists:
+		r.Lists = parseLists(rest, &n)
 	case w == Roll && len(rest) == 9:
 		r.Roll = parseRoll(rest, &n)
 	case w == New && len(rest) == 1:

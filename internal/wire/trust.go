@@ -152,6 +152,25 @@ func (l List) args() []string {
 	return []string{digest(addrs) + " " + digest(servers) + " " + text}
 }
 
+// ListsReply is the answer to a CheckIn.
+type ListsReply struct {
+	Clock  time.Duration // The node's, from 1970.
+	Others []ListInUse
+}
+
+func parseLists(fields []string, n *numbers) *ListsReply {
+	if len(fields) < 2 || len(fields)%2 != 0 {
+		n.bad = true
+		return nil
+	}
+	r := &ListsReply{Clock: time.Duration(n.read(fields[0])) * time.Millisecond}
+	for pair := range slices.Chunk(fields[2:], 2) {
+		older := len(r.Others) < int(n.read(fields[1]))
+		r.Others = append(r.Others, ListInUse{parseList(pair[1], n), n.millis(pair[0]), older})
+	}
+	return r
+}
+
 func parseList(text string, n *numbers) List {
 	fields := strings.Split(text, "\t")
 	guard, partitions, _ := strings.Cut(fields[0], "/")
