@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/gomodule/redigo/redis"
 )
@@ -23,6 +24,43 @@ var errMoving = errors.New("is moving to another shard: wait, or finish the move
 
 // IsMoving reports whether err says that a node's hash slot is moving.
 func IsMoving(err error) bool { return errors.Is(err, errMoving) }
+
+// shardDown marks the error of a survey for which isDown holds.
+type shardDown struct{ error }
+
+func (e shardDown) Unwrap() error { return e.error }
+
+// IsShardDown reports whether err says that the master of a hash slot is surely down: a majority of the
+// Cluster's masters flag it as failed, or its address refuses connections. One that is only silent may still work.
+func IsShardDown(err error) bool {
+	if failed, named := errors.AsType[*MasterError](err); named {
+		return isRefused(failed.Err)
+	}
+	_, down := errors.AsType[shardDown](err)
+	return down
+}
+
+func isRefused(err error) bool { return errors.Is(err, syscall.ECONNREFUSED) }
+
+// isDown reports whether a majority of the masters flag the slot's master as failed, or every address that is given for it refuses.
+func (s *survey) isDown(slot int) bool {
+	if len(s.opinions) == 0 {
+		m, known := s.known.master(slot)
+		return known && isRefused(s.failures[m.Addr])
+	}
+	size, refusals := 0, 0
+	for _, o := range s.opinions {
+		if m, known := o.master(slot); known && isRefused(s.failures[m.Addr]) && !s.answered(m.id) {
+			refusals++
+		}
+		size = max(size, o.judges())
+	}
+	return refusals == len(s.opinions) || size < 2*s.votes(func(o *opinion) bool {
+		voter, _ := o.member(o.self)
+		m, _ := o.master(slot)
+		return voter.judge && m.Err != nil
+	})
+}
 
 // isRedirect reports whether a server has refused a command that may run elsewhere or later.
 func isRedirect(err error) bool {

@@ -49,6 +49,7 @@ type master struct {
 
 	size int    // The number of Sentinels of which a majority named it.
 	run  string // Its run_id, if they named it by several addresses.
+	term string // See Conn.Term.
 }
 
 // group is what a Dialer knows of its members.
@@ -125,8 +126,8 @@ func (d *Dialer) locate(ctx context.Context, slot int, age time.Duration) (found
 		err = d.consult(ctx, age, func(s *survey) (err error) {
 			if d.Address.MasterName != "" {
 				found, err = s.sentinelsMaster(g, 1+len(d.Address.More))
-			} else {
-				found, err = s.slotsMaster(slot, g.claims)
+			} else if found, err = s.slotsMaster(slot, g.claims); err != nil && s.isDown(slot) {
+				err = shardDown{err}
 			}
 			last, found.surveyed, g.lost = s, s.began, err != nil && !IsMoving(err)
 			return cmp.Or(s.split(), err)

@@ -30,6 +30,13 @@ func (m Member) Serves(slot int) bool {
 	return slices.ContainsFunc(m.slots, func(ends [2]int) bool { return ends[0] <= slot && slot <= ends[1] })
 }
 
+// Term is the highest config-epoch among the Sentinels that named c's server. Each failover
+// raises it. It is "" if their ACL hides it, and outside a Sentinel group.
+func (c *Conn) Term() string { return c.found.term }
+
+// MemberID is the id of c's server in its Cluster, or "".
+func (c *Conn) MemberID() string { return c.found.id }
+
 // opinion is the group as one member sees it.
 type opinion struct {
 	self    string   // That member's id.

@@ -194,16 +194,21 @@ func (s *survey) sentinelsMaster(g *group, listed int) (master, error) {
 func (s *survey) support(o *opinion) (found master, votes int) {
 	named, _ := o.master(0)
 	found.Member = named
-	run := s.runs[named.Addr]
+	run, epoch := s.runs[named.Addr], -1
 	votes = s.votes(func(other *opinion) bool {
-		switch m, _ := other.master(0); {
+		m, _ := other.master(0)
+		switch {
 		case m.Addr == named.Addr:
 		case sameEpoch(m, named) && run != "" && s.runs[m.Addr] == run:
 			found.run = run
 		default:
 			return false
 		}
+		epoch = max(epoch, m.epoch)
 		return true
 	})
+	if epoch >= 0 {
+		found.term = strconv.Itoa(epoch)
+	}
 	return found, votes
 }
