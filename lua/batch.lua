@@ -8,6 +8,7 @@
 
 local KEYS, ARGV, byte = KEYS, ARGV, string.byte
 local STALE = 'STALE the node must be vetted again'
+local BEAT = 5 -- The ms between two beats of the pulse, at least. A beat costs as much as several acquires.
 
 local plan, guarded, replies = ARGV[1], byte(ARGV[#ARGV]) == LAYOUT.GUARDED, {}
 
@@ -34,12 +35,17 @@ while read < #plan do
     or not guarded and (verb == LAYOUT.TAKE or verb == LAYOUT.TRY) and require('fast_acquire'))
   local looks = fast and verb ~= LAYOUT.RELEASE
   local found = (looks or done == 0)
-    and redis.call('HMGET', KEYS[1], 'record', LAYOUT.BOUNDS, unpack(KEYS, keys + 1, looks and keys + names or 0))
-  if fast and guarded and not found[3] then -- The node has lost these keys, and writing one back is like taking it.
+    and redis.call('HMGET', KEYS[1], 'record', LAYOUT.BOUNDS, LAYOUT.PULSE, unpack(KEYS, keys + 1, looks and keys + names or 0))
+  if fast and guarded and not found[4] then -- The node has lost these keys, and writing one back is like taking it.
     fast = require('fast_acquire')
   end
   if found and found[1] ~= ARGV[#ARGV - 1] then
     return redis.error_reply(STALE)
+  elseif done == 0 and string.find(ARGV[#ARGV], '/', 1, true) then -- The mode has the beats that the client has seen.
+    local age = require('now') - (found[3] and string.sub(found[3], 1, 13) or 0)
+    if (age >= BEAT or age < -1) and not require('beat')(found[3]) then -- Vet rounds its time up.
+      return redis.error_reply(STALE)
+    end
   end
   done, keys, read = done + count, keys + names, read + LAYOUT.RUN_LEN + count
 

@@ -5,42 +5,91 @@
 local state, dates = require('state'), require('dates')
 local digits = require('value').digits
 
-local call, match = redis.call, string.match
+local call, match, min, max = redis.call, string.match, math.min, math.max
+local KNOWN_CLIENTS = 8
+local LEFT_FOR = 35000 -- How long a list stays once its clients have left, at most. Their fences are then in the past.
 
--- The lists in use have one field, with a line for each, oldest first:
---   <stamp> <digest of the addresses> <digest of the servers, or -> <the list>
--- The detail is ours without the stamp, and op.life how long it lasts, or 0 only to look.
--- Ours is the first with either digest. Reply: {"lists", the node's time, how many
--- are older than ours, then for each of the others what is left of it and the list}.
-local function checkIn(op)
-  state.written = require('must')('HDEL', state.key, '~') -- See state.writeIfFull.
-  local addresses, servers = match(op.details[1], '^(%S+) (%S+)')
-  local stored = call('HMGET', state.key, LAYOUT.LISTS)[1] or ''
-  local lines, reply, older = {}, {'lists', digits(state.now), ''}, nil
-  for line in string.gmatch(stored, '[^\n]+') do
-    local stamp, entry = match(line, '^(%S+) (.*)$')
+-- The lists in use have one field, with a line for each, in order of arrival:
+--   <stamp> <rank> <used> <used by the wall clock> <clients> <digest of the addresses> <digest of the servers, or -> <the list>
+-- The rank is when it first came to this node, whatever the node has lost since. "Used" is when the first of its clients began
+-- to lock. Each of those has its id and a comma after a first ","; or there is only "*", once they have been too many.
+local function readLists(stored)
+  local lists = {}
+  for stamp, rank, used, wall, clients, text in string.gmatch(stored, '(%S+) (%d+) (%d+) (%d+) (%S+) ([^\n]+)') do
     local date = dates.read(stamp)
-    local theirAddresses, theirServers, list = match(entry, '^(%S+) (%S+) (.*)$')
     local left = dates.left(date)
-    if left > 0 and not older and (addresses == theirAddresses or servers ~= '-' and servers == theirServers) then
-      older = #lines
-      if op.life > 0 then
-        date, entry = dates.cover(dates.lasting(op.life), date), addresses == theirAddresses and op.details[1] or entry
-      end
-    elseif left > 0 then
-      reply[#reply + 1] = digits(left)
-      reply[#reply + 1] = list
-    end
-    lines[#lines + 1] = left > 0 and dates.stamp(date) .. ' ' .. entry or nil
+    lists[#lists + 1] = left > 0 and {
+      date = date, left = left, rank = min(tonumber(rank), state.now), used = tonumber(used), wall = tonumber(wall),
+      clients = clients, text = text,
+    } or nil
   end
-  reply[3] = digits(older or #lines)
-  if not older and op.life > 0 then
-    lines[#lines + 1] = dates.stamp(dates.lasting(op.life)) .. ' ' .. op.details[1]
+  return lists
+end
+
+local function writeLists(lists, stored)
+  local lines = {}
+  for i, l in ipairs(lists) do
+    lines[i] = table.concat({dates.stamp(l.date), digits(l.rank), digits(l.used), digits(l.wall), l.clients, l.text}, ' ')
   end
   local updated = table.concat(lines, '\n')
   if updated ~= stored then
     call('HSET', state.key, LAYOUT.LISTS, updated)
   end
+end
+
+local function join(ours, ask, life)
+  ours.date = dates.cover(dates.lasting(life), ours.date)
+  ours.used, ours.wall = min(ours.used, state.now - ask.used), max(min(ours.wall, state.wall - ask.used), 0)
+  ours.text = match(ours.text, '^%S+') == ask.addresses and ask.text or ours.text
+  if ours.clients ~= '*' and not string.find(ours.clients, ask.client, 1, true) then
+    ours.clients = #ours.clients <= KNOWN_CLIENTS * #ask.client and ours.clients .. ask.client or '*'
+  end
+end
+
+local function leave(ours, ask)
+  local first, last = string.find(ours.clients, ask.client, 1, true)
+  if first then
+    ours.clients = string.sub(ours.clients, 1, first - 1) .. string.sub(ours.clients, last + 1)
+    ours.date = ours.clients == ',' and ours.left > LEFT_FOR and dates.lasting(LEFT_FOR) or ours.date
+  end
+end
+
+-- The details are those of wire.Visit, and op.life is how long our list lasts, or 0 not to write it.
+-- Ours is the first with either digest. wire.parseLists reads the reply.
+local function checkIn(op)
+  state.written = require('must')('HDEL', state.key, '~') -- See state.writeIfFull.
+  local d = op.details
+  local ask = {text = d[1], client = d[2] .. ',', used = tonumber(d[3]), rank = state.now - tonumber(d[4]), [d[5]] = true}
+  ask.addresses, ask.servers = match(ask.text, '^(%S+) (%S+)')
+  local stored = call('HMGET', state.key, LAYOUT.LISTS, LAYOUT.PULSE)
+  local lists, place = readLists(stored[1] or ''), nil
+  for i, l in ipairs(lists) do
+    local addresses, servers = match(l.text, '^(%S+) (%S+)')
+    place = place or (addresses == ask.addresses or servers ~= '-' and servers == ask.servers) and i or nil
+  end
+  local ours = lists[place or 0] or {used = state.now, wall = state.wall, clients = ',', text = ask.text}
+  local rank, outranked = min(ours.rank or ask.rank, ask.rank), false
+  local reply = {'lists', digits(state.now), match(stored[2] or '', ' (%d+)') or '0', digits(state.now - rank), ''}
+  for i, l in ipairs(lists) do
+    local before = not place or i < place
+    local senior = l.rank < rank or l.rank == rank and before
+    if i ~= place then
+      outranked = outranked or senior
+      local flags = (before and 'b' or '-') .. (senior and 's' or '-') .. (l.clients == ',' and 'i' or '-')
+      local age = max(state.now - l.used, state.wall - l.wall, 0)
+      reply[#reply + 1] = table.concat({flags, digits(l.left), digits(age), match(l.text, '^%S+ %S+ (.*)$')}, ' ')
+    end
+  end
+  -- A client must see an older list before it adds to its own, and must not slip in front of one that the node has lost.
+  local writes = op.life > 0 and not (ask.unaware and outranked) and not (ask.follows and not lists[1])
+  reply[5] = (writes and 'w' or '-') .. (place and ours.clients ~= ',' and 'u' or '-')
+  if writes then
+    ours.rank, lists[place or #lists + 1] = rank, ours
+    join(ours, ask, op.life)
+  elseif ask.leaves and place then
+    leave(ours, ask)
+  end
+  writeLists(lists, stored[1] or '')
   require('sweep')(op)
   return reply
 end

@@ -1,12 +1,12 @@
 -- The fast path for acquires (see batch.lua): one SET for each name, and one HSET for all
--- their records. Found has the bounds of the marks (see marks.lua), and from 3 on the names' records.
+-- their records. Found has the bounds of the marks (see marks.lua), and from 4 on the names' records.
 
 return function(run, found)
   local KEYS, ARGV, call, try, sub = KEYS, ARGV, redis.call, redis.pcall, string.sub
   local keys, values, places, names, lifeStep = run.keys, run.values, run.places, run.names, run.lifeStep
   local step, left = run.width > 1 and 0 or 1, nil
   if step == 0 then -- One operation, which takes all its names or none.
-    for i = 3, names + 2 do
+    for i = 4, names + 3 do
       left = left or found[i]
     end
     if left or call('EXISTS', unpack(KEYS, keys + 1, keys + names)) > 0 then
@@ -24,7 +24,7 @@ return function(run, found)
       place, life, seat = places[op], ARGV[run.life + (op - 1) * lifeStep], nil
       value = ARGV[values + place]
     end
-    local result = not found[i + 2] and try('SET', key, value, 'NX', 'PX', life)
+    local result = not found[i + 3] and try('SET', key, value, 'NX', 'PX', life)
     if result and result.ok then
       if not seat then
         stampFor = stampFor or require('stamping')()

@@ -1,12 +1,12 @@
 -- The fast path for renewals (see batch.lua), of keys that have exactly the owner's value.
--- Found has the names' records from 3 on. Their marks were raised when the value was stored.
+-- Found has the names' records from 4 on. Their marks were raised when the value was stored.
 
 return function(run, found)
   local KEYS, ARGV, call, sub = KEYS, ARGV, redis.call, string.sub
   local stored, stampFor = call('MGET', unpack(KEYS, run.keys + 1, run.keys + run.count)), require('stamping')()
   local writes, w, left, renewed, life, stamp, covers = {0, 0}, 0, nil, {}, nil, nil, nil
   for i = 1, run.count do
-    local key, value, old = KEYS[run.keys + i], ARGV[run.values + run.places[i]], found[i + 2]
+    local key, value, old = KEYS[run.keys + i], ARGV[run.values + run.places[i]], found[i + 3]
     if ARGV[run.life + (i - 1) * run.lifeStep] ~= life then
       life = ARGV[run.life + (i - 1) * run.lifeStep]
       stamp, covers = stampFor(life), {}

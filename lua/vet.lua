@@ -1,5 +1,5 @@
--- Decides, for each new connection, whether the node may have forgotten a grant,
--- and records since when. It writes only if something changed.
+-- Decides, for each new connection, whether the node may have forgotten a grant, and records since when.
+-- Data that this run of the server did not write is a loss. Only a restart has a date, and so may be long over.
 --
 -- KEYS are the state hash and the crowds. ARGV has the fields of wire.Vetting, in
 -- order, with "-" for an empty one and -1 for an unknown time. wire.ParsePast reads the reply.
@@ -8,8 +8,10 @@ local run, promotion, uptime, trace, swaps, hadPast = ARGV[1], ARGV[2], tonumber
 local silence, lastRun, lastID, newID = tonumber(ARGV[7]), ARGV[8], ARGV[9], ARGV[10]
 local wall, guard = tonumber(ARGV[11]), tonumber(ARGV[12])
 local dialled, lastDialled, livesLeft = tonumber(ARGV[13]), tonumber(ARGV[14]), ARGV[15]
+local term, member, address, oldServerRuns = ARGV[16], ARGV[17], ARGV[18], ARGV[19] == '1'
 
 local call, past, fields, digits = require('must'), require('past'), require('fields'), require('value').digits
+local KEPT_ADDRESSES = 32
 
 local node, digest = past.read()
 local format = digest and string.match(digest, '^%S+')
@@ -26,63 +28,122 @@ local stored = node and fields.write(node)
 node = node or {since = '0', cause = '-', id = newID}
 
 local time = call('TIME')
-local now = tonumber(time[1]) * 1000 + math.ceil(tonumber(time[2]) / 1000)
+local now, interval = tonumber(time[1]) * 1000 + math.ceil(tonumber(time[2]) / 1000), math.max(guard / 6, 1000)
 local since, cause = math.min(tonumber(node.since), now), node.cause -- A date in the future restarts from now.
-local sameRun, begins = node.run == run, not node.life -- Whether a new life does.
+local sameRun, begins, lost = node.run == run, not node.life, not node.life -- Whether a new life begins, and for a loss.
+local held = call('HMGET', KEYS[1], LAYOUT.PULSE, LAYOUT.ADDRESSES, LAYOUT.LISTS, LAYOUT.NAMES)
+local pulse, addresses, hasRoll = held[1], sameRun and held[2] or '', (held[4] or '') ~= ''
+local lastUsed = tonumber(string.match(pulse or node.since, '^%d+'))
 
-local function forgot(at, why)
-  begins = true
-  if at >= since and (at > since or cause == 'restart') then
-    since, cause = at, why
+-- The first cause stands, so the most telling come first.
+local function forgot(why)
+  if now > since or cause == 'restart' then
+    since, cause = now, why
   end
+  begins, lost = true, true
+end
+
+local function startTrial()
+  local guardBegan = cause == 'restart' and tonumber(node.found or guard) < guard and since + tonumber(node.found) or since
+  node.trial, node.trialwall, node.unused = now, wall, now - guardBegan >= guard and '1' or nil
+  node.nominated, node.vouched, begins = nil, nil, true
+end
+
+-- Notes what shows that this run of the server did not take the data over from the run before it.
+local function checkOtherRun()
+  local overlapped = stored and lastUsed > now - uptime
+  if promotion ~= '-' and promotion ~= node.promotion and (stored or trace == '-') then
+    -- A master that had a replica shows the same after a clean restart.
+    forgot(stored and not sameRun and not overlapped and trace == '-' and 'reload' or 'promotion')
+  end
+  if sameRun then
+    return
+  elseif stored and member ~= (node.member or '-') then
+    forgot(trace == 'promotion' and trace or 'slot')
+  elseif trace ~= '-' or overlapped then
+    forgot(trace ~= '-' and trace or 'loss')
+  end
+end
+
+-- A master that was replaced and is chosen again shows only a REPLICAOF NO ONE, which some operators send all day. So that
+-- needs a second sign: the Sentinels' term has changed or is hidden, or the node's clients went away without a word.
+local function isChosenAgain()
+  local repointed = sameRun and tonumber(swaps) > tonumber(node.swaps or swaps)
+  return repointed and (term == '-' or term ~= '=' and term ~= node.term or hasRoll and now - lastUsed > interval)
+end
+
+local function isInUse()
+  for listedUntil in string.gmatch('\n' .. (held[3] or ''), '\n(' .. string.rep('%d', 13) .. ')') do
+    hasRoll = hasRoll or tonumber(listedUntil) > now
+  end
+  return hasRoll
+end
+
+-- The client knew other data here. A restart explains that, unless the old server still runs, or this one looked unused
+-- a moment ago. Or another client has noted the loss since this one last heard, or last found the old server at the address.
+local function isUnexplained()
+  local lookedUnused = node.unused and now - tonumber(node.trial) < guard + interval
+  local restarted = uptime <= silence and not oldServerRuns and not lookedUnused
+  local noted = cause ~= 'restart' and since > now - math.max(silence, lastDialled)
+  return silence >= 0 and (run ~= lastRun or not stored or node.id ~= lastID) and not restarted and not noted
 end
 
 local closed = sameRun and tonumber(node.closed or '')
 if closed and closed <= now and closed >= now - dialled then
   return redis.error_reply('CLOSED another server has replaced it')
-elseif closed or sameRun and node.life and string.find(livesLeft, node.life, 1, true) then
-  forgot(now, 'loss') -- It is in use again, and has missed what was granted elsewhere.
 end
 
 if uptime >= 0 then
-  if promotion ~= '-' and promotion ~= node.promotion then
-    forgot(now, 'promotion')
+  checkOtherRun()
+  if isChosenAgain() then
+    forgot(node.term and 'promotion' or 'loss') -- Format 1 counted SWAPDB too, and had no term.
   end
-  if not sameRun and trace ~= '-' then
-    forgot(now, trace)
+  local wentBack
+  pulse, wentBack = require('pulse')(pulse, now, guard, 0, true)
+  if wentBack or node.behind then
+    forgot('rollback')
   end
-  if sameRun and node.swaps and node.swaps ~= swaps then
-    forgot(now, 'loss')
+end
+if closed or sameRun and node.life and string.find(livesLeft, node.life, 1, true) then
+  forgot('loss') -- It is in use again, and has missed what was granted elsewhere.
+end
+
+local isNewAddress = uptime >= 0 and not string.find(addresses, address .. ' ', 1, true)
+-- Without a run_id only the uptime shows a restart, and it wavers by a second.
+if uptime >= 0 and (not sameRun or run == '-' and now - uptime > since + 1000) then
+  if now - uptime > since then
+    since, cause, node.found = now - uptime, 'restart', uptime
   end
-  -- The client knew other data here, and no restart explains it.
-  -- Another client may have noted that since this one last heard, or last found the old server at the address.
-  local noted = sameRun and since > now - (cause == 'restart' and silence or math.max(silence, lastDialled))
-  if silence >= 0 and (run ~= lastRun or not stored or node.id ~= lastID) and uptime > silence and not noted then
-    forgot(now, 'loss')
-  end
-  -- Without a run_id only the uptime shows a restart, and it wavers by a second.
-  if not sameRun or (run == '-' and now - uptime > since + 1000) then
-    if now - uptime > since then
-      since, cause = now - uptime, 'restart'
-    end
-    -- It may have taken the address of a server that granted locks until a moment ago.
-    node.trial, node.trialwall, node.unused = now, wall, now - since >= guard and '1' or nil
-    node.nominated, node.vouched, begins = nil, nil, true
-  end
+  lost = true
+  startTrial() -- It may have taken the address of a server that granted locks until a moment ago.
+elseif isNewAddress and held[2] and node.trial and not isInUse() then
+  node.found = cause == 'restart' and now - since < guard and now - since or node.found
+  startTrial() -- So may a spare server, whatever has looked at it under another address.
+end
+if uptime >= 0 and isUnexplained() then
+  forgot('loss')
 end
 
 if uptime >= 0 or not stored then -- Otherwise, whoever wrote it knew at least as much.
   node.wall = since == tonumber(node.since) and node.wall or since > 0 and wall - (now - since) or nil
-  node.since, node.cause, node.run, node.swaps = since, cause, run, swaps
+  node.since, node.cause, node.run, node.member, node.behind = since, cause, run, member ~= '-' and member or nil, nil
   node.promotion = promotion ~= '-' and promotion or node.promotion -- Redis clears it in time; that is no change.
+  if begins or tonumber(swaps) < tonumber(node.swaps or math.huge) or term ~= '=' and term ~= node.term then
+    node.swaps, node.term = swaps, term ~= '=' and term or node.term
+  end
 end
 node.trial = node.trial and math.min(tonumber(node.trial), now)
 if begins then
-  node.life, node.lives, node.called, node.calledwall, node.closed = newID, tonumber(node.lives or '0') + 1, nil, nil, nil
+  node.life, node.lives = newID, tonumber(node.lives or '0') + (lost and 1 or 0)
+  node.called, node.calledwall, node.closed = nil, nil, nil
   call('HDEL', KEYS[1], LAYOUT.ROLL, LAYOUT.NAMES, LAYOUT.CHANGES, LAYOUT.MISSING)
 end
 if fields.write(node) ~= stored then
   digest = past.write(node)
+end
+if uptime >= 0 then -- A server that cannot write still answers reads.
+  addresses = isNewAddress and string.sub(addresses .. address .. ' ', -KEPT_ADDRESSES * (#address + 1)) or addresses
+  redis.pcall('HSET', KEYS[1], LAYOUT.PULSE, pulse, LAYOUT.ADDRESSES, addresses)
 end
 if begins then
   redis.pcall('PUBLISH', KEYS[1] .. ':' .. LAYOUT.EVERYBODY, LAYOUT.SUMMONS)
@@ -102,4 +163,5 @@ return {
   digest, node.id, node.cause, age(since, node.wall), age(node.trial, node.trialwall), age(node.lifted), node.lifted or '0',
   node.unused or '0', node.vouched and node.nominated or '',
   node.life, digits(tonumber(node.lives)), age(node.called, node.calledwall),
+  node.cause == 'restart' and node.found and digits(tonumber(node.found)) or '-1', string.match(held[1] or '', ' (%d+)') or '0',
 }

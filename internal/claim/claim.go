@@ -141,14 +141,15 @@ func (c *Claim) confirm(now Instant, i int, vote Vote) bool {
 	if vote.Limit != nil {
 		until = Earlier(until, vote.Limit.Until())
 	}
-	if vote.Outlast == (Instant{}) || c.deadlines[i].After(vote.Outlast) {
+	carries := func(old Instant) bool { return vote.Outlast == (Instant{}) || old.After(vote.Outlast) }
+	if carries(c.deadlines[i]) {
 		c.deadlines[i], counts = confirmed(c.deadlines[i], until, now, vote.Weight != Full)
 	}
-	if vote.Weight == OnTrial && !counts {
+	if !counts && (vote.Weight == OnTrial || vote.Weight == OnlyExtends && c.onTrial != nil && carries(c.onTrial[i])) {
 		if onTrial = true; c.onTrial == nil {
 			c.onTrial = make([]Instant, len(c.deadlines))
 		}
-		c.onTrial[i], counts = confirmed(c.onTrial[i], until, now, false)
+		c.onTrial[i], counts = confirmed(c.onTrial[i], until, now, vote.Weight == OnlyExtends)
 	}
 	if counts && until != vote.Until {
 		c.keepPromise(now, i, promise{vote.Until, vote.Limit, onTrial})

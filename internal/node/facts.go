@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,6 +25,7 @@ type Facts struct {
 	RunID         string // Changes with each start.
 	PromotedID    string // master_replid2: the history it followed before it became a master.
 	ReplicationID string // master_replid, which also changes on a healthy master.
+	ShowsHistory  bool   // It has master_replid2, if only as zeros.
 	TellsUptime   bool
 	Uptime        time.Duration // A lower bound.
 	Policy        string        // maxmemory_policy
@@ -120,6 +122,11 @@ func isDenial(err error) bool {
 	return hasCode(err, "NOPERM") || hasCode(err, "ERR") || hasCode(err, "NOPROTO")
 }
 
+// harmless are the subcommands of CLUSTER that only read, or that make a Cluster. Any other may have
+// moved a slot, also one that a later version adds.
+var harmless = strings.Fields(`addslots addslotsrange count-failure-reports countkeysinslot getkeysinslot getslotmigrations help info keyslot
+	links meet myid myshardid nodes replicas replicate saveconfig set-config-epoch shards slaves slot-stats slots`)
+
 func parseFacts(fields map[string]string) Facts {
 	facts := Facts{
 		Server:        cmp.Or(fields["server"], "redis"),
@@ -129,6 +136,7 @@ func parseFacts(fields map[string]string) Facts {
 		RunID:         identifier(fields["run_id"]),
 		PromotedID:    identifier(fields["master_replid2"]),
 		ReplicationID: fields["master_replid"],
+		ShowsHistory:  fields["master_replid2"] != "",
 		Policy:        fields["maxmemory_policy"],
 	}
 	calls := func(commands ...string) (sum int64) {
@@ -151,8 +159,11 @@ func parseFacts(fields map[string]string) Facts {
 		hidden := calls("cluster|nodes") == 0 || fields["cluster_state"] == ""
 		facts.Repointed = facts.Repointed || hidden || calls("cluster|failover") > 0 ||
 			cmp.Or(fields["cluster_stats_messages_auth-req_sent"], "0") != "0"
-		facts.TookSlots = calls("migrate", "restore-asking", "cluster|setslot", "cluster|delslots", "cluster|delslotsrange",
-			"cluster|flushslots", "cluster|bumpepoch", "cluster|forget", "cluster|reset") > 0
+		facts.TookSlots = calls("migrate", "restore-asking") > 0
+		for field := range fields {
+			command, ofCluster := strings.CutPrefix(field, "cmdstat_cluster|")
+			facts.TookSlots = facts.TookSlots || ofCluster && !slices.Contains(harmless, command) && calls("cluster|"+command) > 0
+		}
 	}
 	if evicted, err := strconv.ParseInt(fields["evicted_keys"], 10, 64); err == nil {
 		facts.Evicted = evicted

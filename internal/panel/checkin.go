@@ -5,10 +5,9 @@ package panel
 // more often as a newcomer. A client that only reads does so when it needs to, and writes nothing.
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,8 +34,8 @@ type checker struct {
 	failed    atomic.Bool   // The latest check-in reached no majority.
 	late      claim.NodeSet // The nodes that missed the latest check-in, and are not waited for by one soon after.
 	lateAt    claim.Instant
-	nominated string // The servers that it last tried to vouch for.
-	witnessed bool   // A witness has answered, at some time.
+	nominated string // The servers that it last tried to vouch for, and their lives.
+	tenure
 }
 
 func (c *checker) run(ctx context.Context) {
@@ -94,7 +93,8 @@ func (c *checker) spans() (lasts, pace time.Duration) {
 
 // retire takes an idle client off the rolls, so that no roll call waits for it.
 func (c *checker) retire() {
-	c.joined = false
+	c.joined, c.tenure = false, tenure{}
+	c.giveUpPlaces()
 	c.attend(c.where((*voter.Voter).Leave))
 }
 
@@ -119,13 +119,16 @@ func (c *checker) checkIn(ctx context.Context, use use, label string, began clai
 	} else if c.lateAt.Add(interval).After(began) {
 		awaited &^= c.late
 	}
-	testimonies := c.askWitnesses(ctx, use)
+	if use == locking {
+		c.witnessed, c.lockedAt = c.witnessed && c.lockedAt.Add(c.settings.Guard+interval).After(began), began
+	}
+	testimonies := c.askWitnesses(ctx, use == locking && c.witnessed)
 	wait := patience{checker: c, began: time.Now()}
 	confirmed := wait.confirmAll(ctx, awaited)
 	if now := c.settings.Now(); !began.Add(interval).After(now) { // This process may have been frozen meanwhile.
 		began, confirmed = now, wait.confirmAll(ctx, awaited)
 	}
-	unwitnessed := c.hearWitnesses(ctx, testimonies)
+	unwitnessed := c.hearWitnesses(ctx, use, testimonies)
 	select {
 	case <-c.kick: // What it was for is in the list by now.
 	default:
@@ -140,13 +143,17 @@ func (c *checker) checkIn(ctx context.Context, use use, label string, began clai
 	} else { // For what its errors say.
 		c.attend(c.where(func(v *voter.Voter) bool { return v.State() == voter.Guarded || v.State() == voter.Unheard }))
 	}
-	errand := c.newCheckIn(c.All(), use == locking, unwitnessed)
+	visit := c.planVisit(use, began, rolls != 0 && !c.joined, unwitnessed)
+	errand := c.newCheckIn(c.All(), visit)
 	lasts, _ := c.spans()
 	letWorkLeave := func(now claim.Instant) {
 		c.sender.checked(use, now.Add(max(began.Add(lasts*3/4).Left(now), lasts/8)))
 	}
 	if rolls != 0 && !c.joined {
 		defer func() {
+			if c.aware = true; visit.putOff.Load() {
+				return // Another check-in follows at once.
+			}
 			if !reached || c.awaitWelcome(ctx, began) {
 				letWorkLeave(c.settings.Now())
 			}
@@ -173,7 +180,7 @@ func (c *checker) checkIn(ctx context.Context, use use, label string, began clai
 			node.Nudge(c.kick)
 		}
 	}
-	return unwitnessed == nil
+	return visit.obstacle == nil
 }
 
 // outcome is whether a node did its part.
@@ -243,33 +250,6 @@ func (p patience) gather(ctx context.Context, awaited claim.NodeSet, outcomes <-
 	return ok
 }
 
-// newCheckIn writes our list on those nodes, or only looks. With an obstacle, the nodes do not count afterwards.
-func (p *Panel) newCheckIn(to claim.NodeSet, writes bool, obstacle error) *errand {
-	op := wire.Op{Verb: wire.CheckIn, Details: p.list()}
-	if guard := p.settings.Guard; writes {
-		op.Life = guard + voter.Interval(guard)
-	}
-	return newErrand(op, to, func(node int, sent claim.Instant, answer voter.Answer) bool {
-		err := answer.Err
-		if answer.Says(wire.Lists) {
-			p.learn(node, sent, answer.Reply.Lists)
-		} else if err == nil {
-			err = wire.Nonsense(nil)
-		}
-		if writes {
-			p.Voters[node].Listed(sent, cmp.Or(err, obstacle))
-		}
-		return err == nil
-	})
-}
-
-// Look brings the View and v's ClockOffset up to date with what v's node knows.
-func (p *Panel) Look(ctx context.Context, v *voter.Voter) {
-	errand := p.newCheckIn(claim.Only(v.Index), false, nil)
-	p.Submit(&errand.Request)
-	errand.succeeds(ctx)
-}
-
 // vouch ends the trial of servers that are all unused, as on first use: none of them
 // can then have taken the place of a node in use. It takes two steps, so that no
 // node is vouched for unless all have agreed to the same servers.
@@ -284,7 +264,7 @@ func (c *checker) vouch(ctx context.Context) {
 		all, servers = all && vouched, append(servers, member.Server)
 	}
 	slices.Sort(servers)
-	joined, guard := strings.Join(servers, " "), c.settings.Guard
+	joined, guard := fmt.Sprint(servers, c.View().Era), c.settings.Guard
 	if all || joined == c.nominated {
 		return
 	}

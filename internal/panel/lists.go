@@ -4,6 +4,9 @@ package panel
 // majorities share a node, so a client whose list came later counts only those of
 // its majorities that meet every majority of the earlier one. The earlier one is
 // not held back, or a mistyped list could stop a whole service.
+//
+// Only the order in which lists stand on a node is safe to go by, and a loss of data forgets it. So each list also has a rank, which its
+// clients bring back. A client gives way to a senior list that conflicts with its own: it stops writing its list, which then lapses.
 
 import (
 	"cmp"
@@ -33,6 +36,7 @@ type View struct {
 	eras       []uint32 // By node: the Era that began with its life.
 	addrs      []string
 	partitions int
+	inUse      bool // A node has said that clients with our list are locking.
 }
 
 // OtherList is a list in use that differs from ours in its nodes, its guard or its partitions.
@@ -45,6 +49,8 @@ type OtherList struct {
 
 	need  claim.Need
 	binds bool // It has other nodes or partitions, and came first.
+	// ousts says that it is senior, and that we could never lock beside it, or stand in its way.
+	ousts bool
 }
 
 // View returns the latest.
@@ -85,9 +91,21 @@ func (v *View) Objection(agreeing, proven claim.NodeSet) error {
 	}
 	for _, other := range v.Others {
 		if other.binds && other.need.Lacks(agreeing, proven) > 0 {
-			return fmt.Errorf("this client has the nodes %s, and others have %.*q: too few of the nodes in both lists agree, so give every client the same nodes",
-				strings.Join(v.addrs, ","), 2048, strings.Join(other.Addrs, ","))
+			return v.conflict(other)
 		}
+	}
+	return nil
+}
+
+func (v *View) conflict(other OtherList) error {
+	return fmt.Errorf("this client has the nodes %s, and others have %.*q: too few of the nodes in both lists agree, so give every client the same nodes",
+		strings.Join(v.addrs, ","), 2048, strings.Join(other.Addrs, ","))
+}
+
+// ousted returns why the client must not write its list, or nil.
+func (v *View) ousted() error {
+	if i := slices.IndexFunc(v.Others, func(other OtherList) bool { return other.ousts }); i >= 0 {
+		return cmp.Or(v.Refusal(), v.conflict(v.Others[i]))
 	}
 	return nil
 }
@@ -104,12 +122,14 @@ type site struct {
 	lists       map[string]listing // What its node has said are in use.
 	answeredAt  time.Duration      // When the latest check-in that it answered was sent.
 	clockOffset time.Duration
+	inUse       bool // As in the View.
 }
 
 type listing struct {
 	wire.ListInUse
-	until   time.Duration // When it would lapse.
-	current bool          // The node's latest answer had it.
+	since, until time.Duration // When its clients began to lock, and when it would lapse.
+	current      bool          // The node's latest answer had it.
+	era          uint32        // That of the node's life which had it.
 }
 
 func (s *site) meet(identity voter.Identity) {
@@ -138,23 +158,24 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	p.mu.Lock()
 	s := &p.sites[node]
 	// The node read its clock, in whole milliseconds, at some time between the two.
-	s.answeredAt, s.clockOffset = sent.Mono, 0
+	s.answeredAt, s.clockOffset, s.inUse = sent.Mono, 0, reply.InUse
 	if reply.Clock < sent.Wall-2*time.Millisecond || reply.Clock > now.Wall+time.Millisecond {
 		s.clockOffset = reply.Clock - (sent.Wall + (now.Wall-sent.Wall)/2)
 	}
 	lists := make(map[string]listing, len(reply.Others))
 	for key, old := range s.lists {
-		old.current = false
-		lists[key] = old
+		if old.current = false; old.era != s.era { // Otherwise it has lapsed, if the node no longer has it.
+			lists[key] = old
+		}
 	}
 	for _, list := range reply.Others {
-		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Older)] = listing{ListInUse: list, until: now.Mono + list.Left, current: true}
+		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used, now.Mono + list.Left, true, s.era}
 	}
 	s.lists = lists
-	guard := p.View().Guard
+	guards := len(p.View().Guards)
 	p.updateView()
 	p.mu.Unlock()
-	if p.View().Guard != guard {
+	if max(guards, len(p.View().Guards)) > 1 {
 		for _, v := range p.Voters {
 			v.Refresh()
 		}
@@ -184,16 +205,16 @@ func (p *Panel) list() wire.List {
 func (p *Panel) updateView() {
 	now, guard := p.settings.Now().Mono, p.settings.Guard
 	view := &View{Knowledge: voter.Knowledge{Guard: guard, CheckedIn: p.checkedIn, Era: p.era}, Rule: claim.Rule{Nodes: len(p.Voters)}}
-	view.partitions, view.CalledAt = p.settings.Partitions, -claim.Never
+	view.partitions, view.CalledAt, view.Guards = p.settings.Partitions, -claim.Never, []voter.Guard{{Length: guard, Since: -claim.Never}}
 	established := slices.Repeat([]time.Duration{-claim.Never}, len(p.sites))
 	others := map[string]OtherList{}
 	note := func(other OtherList) {
 		if other.binds && !slices.Contains(view.Rule.Needs, other.need) {
 			view.Rule.Needs = append(view.Rule.Needs, other.need)
 		}
-		if key := fmt.Sprint(other.Guard, other.Partitions, other.Addrs); !others[key].binds {
-			others[key] = other
-		}
+		key := fmt.Sprint(other.Guard, other.Partitions, other.Addrs)
+		other.binds, other.ousts = other.binds || others[key].binds, other.ousts || others[key].ousts
+		others[key] = other
 	}
 	for _, witness := range p.witnesses {
 		for _, other := range witness.View().Others {
@@ -214,11 +235,14 @@ func (p *Panel) updateView() {
 		if s.lifted != nil && now-s.lifted.At < 2*guard {
 			view.Lifted = append(view.Lifted, *s.lifted)
 		}
+		view.inUse = view.inUse || s.inUse
 		silent := now-s.answeredAt > guard+voter.Interval(guard)
 		maps.DeleteFunc(s.lists, func(_ string, l listing) bool { return l.until <= now && (silent || !l.current) })
 		for _, l := range s.lists {
-			view.Guard = max(view.Guard, l.Guard)
-			if other, differs := p.compare(l.ListInUse); differs {
+			if l.Guard > guard && !l.Idle {
+				view.Guard, view.Guards = max(view.Guard, l.Guard), append(view.Guards, voter.Guard{Length: l.Guard, Since: l.since})
+			}
+			if other, differs := p.compare(l); differs {
 				note(other)
 			}
 		}
@@ -233,7 +257,7 @@ func (p *Panel) updateView() {
 
 // compare finds a list's members among our nodes, by their servers, since clients
 // differ in aliases and tunnels, or else by their addresses. It needs p.mu.
-func (p *Panel) compare(list wire.ListInUse) (other OtherList, differs bool) {
+func (p *Panel) compare(list listing) (other OtherList, differs bool) {
 	var common, known claim.NodeSet
 	for _, member := range list.Members {
 		byServer := slices.IndexFunc(p.sites, func(s site) bool { return s.had(member.Server) })
@@ -252,8 +276,9 @@ func (p *Panel) compare(list wire.ListInUse) (other OtherList, differs bool) {
 	sameNodes := common.Count() == ours && ours == theirs
 	need := claim.Need{Nodes: common, Known: known, Count: theirs - claim.Majority(theirs) + 1}
 	other = OtherList{
-		Addrs: addrsOf(list.List), Guard: list.Guard, Partitions: list.Partitions, need: need, binds: list.Older && !sameNodes,
+		Addrs: addrsOf(list.List), Guard: list.Guard, Partitions: list.Partitions, need: need, binds: (list.Before || list.Senior) && !sameNodes,
 		Conflicts: claim.Majority(ours)-(ours-common.Count()) < need.Count,
 	}
+	other.ousts = other.binds && other.Conflicts && list.Senior && (common.Count() < need.Count || list.current && !list.Before)
 	return other, !sameNodes || list.Guard != p.settings.Guard
 }

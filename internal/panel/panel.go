@@ -4,6 +4,7 @@ package panel
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -32,6 +33,7 @@ type Events interface {
 type Panel struct {
 	Voters []*voter.Voter // In the order of the dialers.
 
+	id                  string // What the nodes know this client by, among those with its list.
 	events              Events
 	settings            *voter.Settings
 	sender              sender
@@ -55,7 +57,7 @@ type Panel struct {
 // New returns a panel of one voter for each dialer. It queues requests until Start.
 // The witnesses must not have started.
 func New(dialers []*node.Dialer, settings *voter.Settings, events Events, witnesses []*Panel) *Panel {
-	p := &Panel{events: events, settings: settings, witnesses: witnesses, sites: make([]site, len(dialers)), checkedIn: -claim.Never}
+	p := &Panel{id: rand.Text()[:10], events: events, settings: settings, witnesses: witnesses, sites: make([]site, len(dialers)), checkedIn: -claim.Never}
 	for i := range p.sites {
 		p.sites[i].answeredAt, p.sites[i].brokeAt = -claim.Never/2, -claim.Never/2
 	}
@@ -173,6 +175,8 @@ func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
 		for _, dependent := range p.dependents {
 			dependent.checker.nodeIsBack()
 		}
+	} else if to == voter.Voting && p.checker.failed.Load() { // It may have held its list back for the guard.
+		p.checker.nodeIsBack()
 	}
 	p.events.NodeChanged(v.Index, from, to, cause)
 }

@@ -4,6 +4,7 @@ package panel
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -155,11 +156,14 @@ func (e *errand) succeeds(ctx context.Context) bool {
 	}
 }
 
-// Leave ends the check-ins, and takes the client off the rolls. No lease may be left. It gives a node that much
+// Leave ends the check-ins, and takes the client off the rolls and the lists. No lease may be left. It gives a node that much
 // time, or what is left of a brief outage. After an outage as long as the guard, no copy is fresh, and it does not wait.
 func (p *Panel) Leave(patience time.Duration) {
 	p.checker.stop()
 	p.checker.running.Wait()
+	var unlisting sync.WaitGroup
+	defer unlisting.Wait()
+	unlisting.Go(func() { p.unlist(patience) })
 	p.Each(func(v *voter.Voter) {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()

@@ -42,7 +42,7 @@ func NewBatch(requests []*Request, nodes int, sent claim.Instant, decided func()
 		r.batch, r.size = b, int32(r.Size())
 		asked, b.locks, b.hurried = asked|r.To, b.locks || r.Locks, b.hurried || !r.Unhurried
 		b.usual &= r.To &^ r.SpreadTo
-		if r.Verb == wire.Attend {
+		if r.Verb == wire.Attend || r.Verb == wire.CheckIn {
 			b.usual = 0
 		}
 		b.direct = b.direct || r.To.Count() < nodes

@@ -115,7 +115,7 @@ type Asker func(wire.Op) (claim.Instant, Answer)
 
 // closeLife closes the present life, on a server that another master has replaced. Its other clients would otherwise
 // move one by one, at their check-ins. Its last roll can end the next life's guard with no pause.
-func (v *Voter) closeLife(ask Asker) {
+func (v *Voter) closeLife(ask Asker) (_ Answer, asked bool) {
 	v.mu.Lock()
 	life, due := v.past.Life, v.attending && v.hasRoll() && v.isOpen(v.settings.Now().Mono)
 	timely := v.rollChecked().Add(v.settings.CheckInLasts) // Later, the roll may have lost a client that knows of another life.
@@ -125,7 +125,7 @@ func (v *Voter) closeLife(ask Asker) {
 	vouched := v.onlyVouched(v.settings.Now().Mono)
 	v.mu.Unlock()
 	if !due {
-		return
+		return Answer{}, false
 	}
 	sent, answer := ask(wire.Op{Verb: wire.Close, Details: wire.Life(life)})
 	now := v.settings.Now()
@@ -136,4 +136,5 @@ func (v *Voter) closeLife(ask Asker) {
 		v.copy.finalFor, v.copy.vouched, v.fence, v.reportedIn = timely, vouched, max(v.fence, answer.Reply.Roll.Fence), 0
 		v.Summon()
 	}
+	return answer, true
 }

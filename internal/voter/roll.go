@@ -49,6 +49,7 @@ type attendance struct {
 type life struct {
 	foundAt, openAt claim.Instant // The second is zero until a message has said that it is open.
 	heard           claim.Instant // When the latest message that it has answered was sent.
+	beats           uint64        // The most of its pulse that the client has seen.
 	remembered      bool
 	limit           *limit
 

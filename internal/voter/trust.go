@@ -23,6 +23,7 @@ func Interval(guard time.Duration) time.Duration { return max(guard/6, time.Seco
 // Knowledge is what a client has learnt from all its nodes together.
 type Knowledge struct {
 	Guard   time.Duration // The longest in use.
+	Guards  []Guard       // Ours, and the longer ones.
 	Servers []Server      // Every one that this client has lately been connected to.
 	// CheckedIn is the monotonic time at which the latest check-in on a majority began, or -Never.
 	CheckedIn time.Duration
@@ -30,6 +31,17 @@ type Knowledge struct {
 	Established time.Duration
 	// Era counts the new lives that the client has found, on all nodes.
 	Era uint32
+}
+
+// Guard is that of some clients, which have been locking since that monotonic time.
+type Guard struct{ Length, Since time.Duration }
+
+// after returns when those clients' deadlines from before that time are over. They have none from before they began.
+func (g Guard) after(at time.Duration) time.Duration {
+	if at < g.Since {
+		return -claim.Never
+	}
+	return at + g.Length
 }
 
 // Server is one run of a server, and the monotonic time at which the client first dialled it.
@@ -71,6 +83,7 @@ type trust struct {
 	listErr       error
 	answeredAlone bool   // A vote has been doubted for ErrAlone.
 	run           string // The run_id that the past was vetted with. The facts may be of a later server.
+	outlived      string // One that has answered after another server had taken its address.
 }
 
 func (t *trust) called() bool { return t.past.CalledAge != wire.Unknown }
@@ -93,22 +106,32 @@ func (v *Voter) trialEnd(k *Knowledge) time.Duration {
 }
 
 func (v *Voter) fullGuardEnd(k *Knowledge) time.Duration {
-	switch {
-	case v.settings.NoGuard:
-		return -claim.Never
-	case v.past.Cause == wire.CauseRestart:
-		return v.forgotAt + k.Guard
+	end := -claim.Never
+	for _, g := range k.Guards {
+		switch {
+		case v.settings.NoGuard:
+		case v.past.Cause != wire.CauseRestart:
+			end = max(end, g.after(v.forgotAt+Interval(g.Length)))
+		case v.past.Found < g.Length: // A young server may have run for a while before it took the address.
+			end = max(end, g.after(v.forgotAt+max(v.past.Found, 0)))
+		default:
+			end = max(end, g.after(v.forgotAt))
+		}
 	}
-	return v.forgotAt + k.Guard + Interval(k.Guard)
+	return end
 }
 
 // fullTrialEnd is long past for a node that is not on trial. Embedded nodes never
 // replace a server, so they have none.
 func (v *Voter) fullTrialEnd(k *Knowledge) time.Duration {
+	end := -claim.Never
 	if v.settings.NoGuard || v.past.TrialAge == wire.Unknown || v.facts.Server == "miniredis" {
-		return -claim.Never
+		return end
 	}
-	return v.trialAt + k.Guard + Interval(k.Guard)
+	for _, g := range k.Guards {
+		end = max(end, g.after(v.trialAt+Interval(g.Length)))
+	}
+	return end
 }
 
 // isVouched reports whether the node is vouched for with every server that the client may have used before
@@ -168,7 +191,9 @@ func (v *Voter) doubt(sent, now claim.Instant, locks bool) *Doubt {
 	}
 	if horizon := checked.Add(v.settings.CheckInLasts); !horizon.After(now) || locks && v.isNewcomer() && !v.limit.Until().After(now) {
 		d.Cause, d.Weight, d.Horizon = errOverdue, claim.OnlyExtends, horizon
-		if cause != nil {
+		if _, unlisted := errors.AsType[*UnlistedError](cause); unlisted {
+			d.Cause = cause
+		} else if cause != nil {
 			d.Cause = fmt.Errorf("%w: %w", errOverdue, cause)
 		}
 	}
@@ -212,13 +237,15 @@ func (v *Voter) Unused() (unused, vouched bool) {
 	return v.state == Voting && v.past.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
 }
 
-// Listed takes the outcome of a check-in that wrote our list, and was sent then.
-func (v *Voter) Listed(sent claim.Instant, err error) {
-	v.update(func() {
-		if v.listErr = err; err == nil {
-			v.listed = sent
-		}
-	})
+// GuardLeft is how much longer the node is guarded, or not above 0.
+func (v *Voter) GuardLeft() time.Duration {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.hasVote {
+		return 0
+	}
+	now := v.settings.Now().Mono
+	return max(v.guardEnd(v.panel.Knowledge()), now) - now
 }
 
 // update changes what is known of the node. If it has thereby come to count
@@ -258,8 +285,12 @@ func (e *GuardError) Summary() string {
 // Event says what happened to the node.
 func (e *GuardError) Event() string {
 	switch e.Cause {
-	case wire.CauseRestart:
+	case wire.CauseRestart, wire.CauseReload:
 		return "has just started or restarted"
+	case wire.CauseSlot:
+		return "was given the locks' hash slot by another shard"
+	case wire.CauseRollback:
+		return "lost its data, or may have: keys were restored, or databases swapped"
 	case wire.CausePromotion:
 		return "was promoted to master"
 	case wire.CauseEviction:

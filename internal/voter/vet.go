@@ -64,7 +64,7 @@ func (v handler) Greet(conn *node.Conn) error {
 	if err != nil {
 		return scriptError(err)
 	}
-	vetting := v.vetting(facts, marked, dialled)
+	vetting := v.vetting(conn, facts, marked, dialled)
 	asked := v.settings.Now()
 	past, err := v.vet(conn, &vetting)
 	if err != nil {
@@ -94,7 +94,7 @@ func (v handler) Greet(conn *node.Conn) error {
 	}
 	v.hasVote, v.past, v.trialAt = true, past, now.Mono-past.TrialAge
 	v.verifiedAt, v.run = began.Mono, facts.RunID
-	restarted := vetting.Uptime <= vetting.Silence && past.Cause == wire.CauseRestart
+	restarted := vetting.Uptime <= vetting.Silence && !vetting.OldServerRuns && (past.Cause == wire.CauseRestart || past.Cause == wire.CauseReload)
 	if otherRun && !restarted && !conn.Replaces(v.lastConn) {
 		v.movedAt = now
 	}
@@ -105,6 +105,7 @@ func (v handler) Greet(conn *node.Conn) error {
 		v.beginLife(before.Life, asked, now, debt)
 		v.Summon()
 	}
+	v.beats = max(v.beats, past.Beats)
 	v.raiseLimit(now)
 	v.mu.Unlock()
 	v.mayLackKeys = v.reportAnswering() || changed
@@ -163,12 +164,13 @@ func scriptError(err error) error {
 	return err
 }
 
-func (v *Voter) vetting(facts node.Facts, marked bool, dialled claim.Instant) wire.Vetting {
+func (v *Voter) vetting(conn *node.Conn, facts node.Facts, marked bool, dialled claim.Instant) wire.Vetting {
 	now := v.settings.Now()
 	vetting := wire.Vetting{
 		Run: facts.RunID, Promotion: facts.PromotedID, Uptime: wire.Unknown,
 		Swaps: facts.Swaps, HadPast: facts.HasField, Silence: wire.Unknown, LastRun: v.lastRun, LastID: v.past.ID,
 		NewID: rand.Text(), Wall: now.Wall, Guard: v.settings.Guard, Dialled: -dialled.Left(now),
+		Term: conn.Term(), Member: conn.MemberID(), Address: v.Addr, Trace: traceOf(facts, marked),
 	}
 	if facts.TellsUptime {
 		vetting.Uptime = facts.Uptime
@@ -176,22 +178,31 @@ func (v *Voter) vetting(facts node.Facts, marked bool, dialled claim.Instant) wi
 	if v.lastRun != "" {
 		v.mu.Lock()
 		vetting.Silence, vetting.LastDialled, vetting.LivesLeft = -v.lastHeard.Left(now), -v.confirmed.Left(now), v.left
+		vetting.OldServerRuns = v.outlived == v.lastRun
 		v.mu.Unlock()
 	}
-	if facts.Mode == "cluster" { // A slot moves to another server with all its keys, so only another past is a loss.
-		vetting.LastRun = facts.RunID
-	}
-	switch {
-	case facts.Repointed, facts.TookSlots && !facts.HasField: // A slot that was moved whole brings its past.
-		vetting.Trace = wire.CausePromotion
-	case facts.Flushed:
-		vetting.Trace = wire.CauseLoss
-	case facts.Evicted > 0:
-		vetting.Trace = wire.CauseEviction
-	case marked:
-		vetting.Trace = wire.CauseLoss
+	if conn.Group != node.SentinelGroup && facts.ShowsHistory {
+		vetting.Term = wire.NoTerms
+	} else if vetting.Term != "" && conn == v.lastConn {
+		vetting.Term = wire.SameTerm
 	}
 	return vetting
+}
+
+// traceOf says why a server may lack what its node has granted, if it shows a reason. One that
+// has had a past in this run has lost it since, however it came to be the master.
+func traceOf(facts node.Facts, marked bool) string {
+	switch {
+	case facts.Repointed && !marked:
+		return wire.CausePromotion
+	case facts.TookSlots && !facts.HasField && !marked: // Otherwise its past says which member wrote it.
+		return wire.CauseSlot
+	case facts.Evicted > 0 && !facts.Flushed:
+		return wire.CauseEviction
+	case facts.Flushed || marked:
+		return wire.CauseLoss
+	}
+	return ""
 }
 
 // vet runs lua/vet.lua.
@@ -273,11 +284,27 @@ func (v *Voter) Confirm(ctx context.Context, ask Asker) error {
 	}
 	if reconnect {
 		if replaced {
-			v.closeLife(ask)
+			v.leaveServer(ask)
 		}
 		v.node.Reconnect()
 	}
 	return err
+}
+
+// leaveServer is the last use of a connection whose server another master has replaced. If it answers, that was no restart.
+func (v *Voter) leaveServer(ask Asker) {
+	v.mu.Lock()
+	run := v.run
+	v.mu.Unlock()
+	answer, asked := v.closeLife(ask)
+	if !asked {
+		_, answer = ask(wire.Op{Verb: wire.Sweep})
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if answer.Err == nil && v.run == run {
+		v.outlived = run
+	}
 }
 
 // REPLICAOF and FAILOVER can replace a server's data, and keep its connections and
@@ -287,6 +314,15 @@ const (
 	checkLasts    = 500 * time.Millisecond // Recent enough, when its answer arrives.
 )
 
+// checkSection is the part of INFO for that look. A proxy may hide the replication, and keep
+// the connection through a failover. Only the run_id can then show one. It needs v.mu.
+func (v *Voter) checkSection() string {
+	if v.facts.ReplicationID == "" {
+		return "server"
+	}
+	return "replication"
+}
+
 // Check takes the reply to a batch's look at the replication, if it had one.
 func (v handler) Check(checks []string) error {
 	now := v.settings.Now().Mono
@@ -294,7 +330,11 @@ func (v handler) Check(checks []string) error {
 	defer v.mu.Unlock()
 	if v.verified = len(checks) > 0; v.verified {
 		found := node.ParseInfo(checks[0])
-		if found.Role != v.facts.Role || found.ReplicationID != v.facts.ReplicationID || found.PromotedID != v.facts.PromotedID {
+		same := found.Role == v.facts.Role && found.ReplicationID == v.facts.ReplicationID && found.PromotedID == v.facts.PromotedID
+		if v.checkSection() == "server" {
+			same = found.RunID == v.facts.RunID
+		}
+		if !same {
 			return node.ErrStale
 		}
 	} else if v.mayMove() && now-v.verifiedAt > checkLasts {

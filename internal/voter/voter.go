@@ -93,6 +93,7 @@ type Voter struct {
 	hasVote bool
 	trust
 	attendance
+	place
 	verified   bool // The batch that is being answered had checks.
 	state      State
 	guardTimer *time.Timer // Notices the end of a guard.
@@ -184,6 +185,9 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 			} else if op.Verb == wire.Attend {
 				attend := v.attend(now)
 				v.encoder.Add(&attend)
+			} else if op.Verb == wire.CheckIn {
+				visit := v.visit(*op, now)
+				v.encoder.Add(&visit)
 			} else {
 				v.encoder.Add(op)
 			}
@@ -195,10 +199,13 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 	mode := wire.Mode{Guarded: v.guardEnd(v.panel.Knowledge()) > now.Mono, Called: v.called(), Lives: v.past.Lives}
 	mode.Evicts, mode.Counts = v.facts.CanEvict(), v.settings.Nodes > 1
 	mode.Believed = !mode.Guarded && !v.facts.TellsUptime // Such a node is used only if it never loses a write.
+	if v.facts.TellsUptime && !v.settings.NoGuard {
+		mode.Beats = max(v.beats, 1)
+	}
 	if call = wire.AppendNode(call, v.past.Digest, mode); !v.mayMove() || now.Mono-v.verifiedAt < checkInterval {
 		return call, 0
 	}
-	return wire.AppendInfo(call, "replication"), 1
+	return wire.AppendInfo(call, v.checkSection()), 1
 }
 
 func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) {
@@ -226,6 +233,8 @@ func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) 
 				}
 				if answer.Says(wire.Roll) && r.Verb == wire.Attend {
 					v.hearRoll(b.sent, now, answer.Reply.Roll)
+				} else if answer.Says(wire.Lists) {
+					v.hearLists(now, answer.Reply.Lists)
 				}
 				r.Listener.Answer(claim.Only(v.Index), answer)
 			}

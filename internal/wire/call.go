@@ -135,17 +135,22 @@ type Mode struct {
 	Counts   bool // The client has several nodes, so a permit's grant must have Terms.
 	Called   bool // A roll call has ended its guard.
 	Lives    int  // As in its Past.
+	// Beats, unless it is 0, asks to check the node's pulse. The client has seen that many in this life.
+	Beats uint64
 }
 
 // AppendNode ends a call, for a node whose Past has that digest.
 func AppendNode(b []byte, digest string, mode Mode) []byte {
-	letters := []byte{'g', 'e', 'b', 'c', 'o', byte('0' + mode.Lives%10)}
+	letters := append(make([]byte, 0, 32), "gebco"...)
 	for i, set := range []bool{mode.Guarded, mode.Evicts, mode.Believed, mode.Counts, mode.Called} {
 		if !set {
 			letters[i] = '-'
 		}
 	}
-	return appendBytes(appendText(b, digest), letters)
+	if mode.Beats > 0 {
+		letters = append(strconv.AppendUint(letters, mode.Beats, 10), '/')
+	}
+	return appendBytes(appendText(b, digest), append(letters, byte('0'+mode.Lives%10)))
 }
 
 // AppendInfo appends a call of INFO for one section.

@@ -1,14 +1,11 @@
 package wire
 
-// What a client and a node tell each other of the node's past, and of the node lists in use.
+// What a client and a node tell each other of the node's past.
 
 import (
 	"cmp"
 	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,7 +28,7 @@ type Vetting struct {
 	Promotion string        // Its master_replid2.
 	Uptime    time.Duration // A lower bound.
 	Trace     string        // Why a server without a Past may have lost one, if it shows a reason.
-	Swaps     int64         // Calls of SWAPDB.
+	Swaps     int64         // Calls of SWAPDB and REPLICAOF.
 	HadPast   bool          // Before the above was read.
 
 	Silence         time.Duration // Since this client last heard from the address.
@@ -43,7 +40,18 @@ type Vetting struct {
 	// Since the search for this server began, and since the last one that found the server before it.
 	Dialled, LastDialled time.Duration
 	LivesLeft            []string // The lives at this address that the client must not use again.
+
+	Term          string // It changes when the server's group chooses a master. It is empty if that cannot be seen.
+	Member        string // The server's id in its Cluster.
+	Address       string // As the client has it.
+	OldServerRuns bool   // LastRun has answered since another server was found at the address.
 }
+
+// Two values of Vetting.Term.
+const (
+	NoTerms  = "0" // The server is in no Sentinel group, and shows its own promotions.
+	SameTerm = "=" // The connection has been vetted before, so what it knows of the term may be old.
+)
 
 // Args are the script's arguments.
 func (v *Vetting) Args() []string {
@@ -62,6 +70,7 @@ func (v *Vetting) Args() []string {
 		text(v.Trace), number(v.Swaps), flag[v.HadPast], number(silence), text(v.LastRun), text(v.LastID), v.NewID,
 		number(wallMillis(v.Wall)), number(Milliseconds(v.Guard)),
 		number(Milliseconds(v.Dialled) + 1), number(Milliseconds(v.LastDialled)), text(strings.Join(v.LivesLeft, ",")),
+		text(v.Term), text(v.Member), ScriptDigest(v.Address)[:8], flag[v.OldServerRuns],
 	}
 }
 
@@ -70,6 +79,9 @@ const (
 	CauseRestart   = "restart"
 	CausePromotion = "promotion"
 	CauseEviction  = "eviction"
+	CauseReload    = "reload" // A restart that looks like a promotion.
+	CauseSlot      = "slot"
+	CauseRollback  = "rollback"
 	CauseLoss      = "loss"
 )
 
@@ -89,11 +101,14 @@ type Past struct {
 	Life      string        // Random, and new after each loss of data and on each new server.
 	Lives     int           // How many the data has been through, this one included.
 	CalledAge time.Duration // How long ago a roll call ended its guard and its trial.
+
+	Found time.Duration // After a restart: the server's uptime when a client first saw it.
+	Beats uint64        // Of its pulse, before this vetting.
 }
 
 // ParsePast reads the reply of lua/vet.lua.
 func ParsePast(reply []string) (Past, error) {
-	if len(reply) != 12 {
+	if len(reply) != 14 {
 		return Past{}, Nonsense(reply)
 	}
 	var n numbers
@@ -106,79 +121,10 @@ func ParsePast(reply []string) (Past, error) {
 	r := Past{
 		Digest: reply[0], ID: reply[1], Cause: reply[2], Age: n.millis(reply[3]), TrialAge: age(reply[4]), LiftedAge: age(reply[5]),
 		LiftedAt: n.moment(reply[6]), Unused: reply[7] == "1", VouchedFor: strings.FieldsFunc(reply[8], func(r rune) bool { return r == ',' }),
-		Life: reply[9], Lives: int(n.read(reply[10])), CalledAge: age(reply[11]),
+		Life: reply[9], Lives: int(n.read(reply[10])), CalledAge: age(reply[11]), Found: age(reply[12]), Beats: n.read(reply[13]),
 	}
 	if n.bad {
 		return Past{}, Nonsense(reply)
 	}
 	return r, nil
-}
-
-// List is a client's nodes, its guard and its number of partitions.
-type List struct {
-	Members    []Member
-	Guard      time.Duration
-	Partitions int
-}
-
-// Member is one node of a List.
-type Member struct {
-	Addr   string // It has no control characters.
-	Server string // The identity last seen there, or empty.
-}
-
-// ListInUse is another client's list, as a node has it.
-type ListInUse struct {
-	List
-	Left  time.Duration // Until it lapses.
-	Older bool          // It was there before ours.
-}
-
-func (l List) args() []string {
-	settings := strconv.FormatInt(Milliseconds(l.Guard), 10) + "/" + strconv.Itoa(l.Partitions)
-	digest := func(parts []string) string {
-		sum := sha256.Sum256([]byte(settings + "\t" + strings.Join(slices.Sorted(slices.Values(parts)), "\t")))
-		return hex.EncodeToString(sum[:12])
-	}
-	var addrs, servers []string
-	text := settings
-	for _, m := range l.Members {
-		addrs, servers = append(addrs, m.Addr), append(servers, m.Server)
-		text += "\t" + m.Server + " " + m.Addr
-	}
-	if slices.Contains(servers, "") {
-		return []string{digest(addrs) + " - " + text}
-	}
-	return []string{digest(addrs) + " " + digest(servers) + " " + text}
-}
-
-// ListsReply is the answer to a CheckIn.
-type ListsReply struct {
-	Clock  time.Duration // The node's, from 1970.
-	Others []ListInUse
-}
-
-func parseLists(fields []string, n *numbers) *ListsReply {
-	if len(fields) < 2 || len(fields)%2 != 0 {
-		n.bad = true
-		return nil
-	}
-	r := &ListsReply{Clock: time.Duration(n.read(fields[0])) * time.Millisecond}
-	for pair := range slices.Chunk(fields[2:], 2) {
-		older := len(r.Others) < int(n.read(fields[1]))
-		r.Others = append(r.Others, ListInUse{parseList(pair[1], n), n.millis(pair[0]), older})
-	}
-	return r
-}
-
-func parseList(text string, n *numbers) List {
-	fields := strings.Split(text, "\t")
-	guard, partitions, _ := strings.Cut(fields[0], "/")
-	l := List{Guard: n.millis(guard), Partitions: int(n.read(partitions))}
-	for _, member := range fields[1:] {
-		server, addr, _ := strings.Cut(member, " ")
-		l.Members = append(l.Members, Member{addr, server})
-	}
-	n.bad = n.bad || len(l.Members) == 0
-	return l
 }

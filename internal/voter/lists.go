@@ -1,0 +1,73 @@
+package voter
+
+// Our list's place among those on the node. The node forgets it with its data, so the client brings it back.
+
+import (
+	"time"
+
+	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// place is guarded by Voter.mu.
+type place struct {
+	ranked      bool
+	rankedAt    time.Duration // When our list first came to the node, on the monotonic clock.
+	seniorUntil claim.Instant // When the senior lists that were last seen there would lapse.
+}
+
+// visit completes a CheckIn as it leaves.
+func (v *Voter) visit(op wire.Op, now claim.Instant) wire.Op {
+	visit, _ := op.Details.(wire.Visit)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.ranked {
+		visit.Rank = now.Mono - v.rankedAt
+	}
+	if visit.Manner == wire.Follows && !v.seniorUntil.After(now) {
+		visit.Manner = ""
+	}
+	op.Details = visit
+	return op
+}
+
+func (v *Voter) hearLists(now claim.Instant, r *wire.ListsReply) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.beats = max(v.beats, r.Beats)
+	if at := now.Mono - r.Rank; r.Written && (!v.ranked || at < v.rankedAt) {
+		v.ranked, v.rankedAt = true, at
+	}
+	for _, other := range r.Others {
+		if until := now.Add(other.Left); other.Senior && until.Mono > v.seniorUntil.Mono {
+			v.seniorUntil = until
+		}
+	}
+}
+
+// GiveUpPlace has our list come to the node as a new one, unless other clients keep it there.
+func (v *Voter) GiveUpPlace() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.ranked = false
+}
+
+// UnlistedError is why the client does not write its list on a node, which then grants it nothing.
+type UnlistedError struct{ error }
+
+// Unlisted returns an *UnlistedError, or nil for nil.
+func Unlisted(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return &UnlistedError{cause}
+}
+
+// Listed takes the outcome of a check-in that was to write our list, and was sent then.
+func (v *Voter) Listed(sent claim.Instant, err error) {
+	v.update(func() {
+		if v.listErr = err; err == nil {
+			v.listed = sent
+		}
+	})
+}
