@@ -3,6 +3,9 @@
  * keeps its connections. As in holds.pml, two clients must never both have a
  * live deadline on the node. Only strong deadlines count here, so a trial acts
  * as a guard does; trial.pml adds the weak ones.
+ *
+ * With -DKILLED the old server dies as the address moves, as in a rolling update.
+ * The new one has run for some time, and shows no sign of use.
  */
 
 #include "common.pml"
@@ -18,10 +21,14 @@
 #define short_guard  4 /* The new server waits only GUARD. */
 #define carried_over 5 /* The new server's answer extends any live deadline from the old one. */
 #define late_start   6 /* An overdue client starts a deadline. */
+#define from_start   7 /* A young server is guarded from its start, and not from the first contact. */
+#define takes_unused 8 /* A client that knew another server takes an old one for unused. */
 
 /* Limits. */
 #define moved_back   1 /* The address returns to a server that kept its record. */
 #define like_restart 2 /* A client takes a move for a restart, as the new server has just started. */
+#define stranger     3 /* The first client to reach an old server never knew another at the address. */
+#define survivor     4 /* A young server takes the address, and the old one is not killed. */
 
 /* Goals. */
 #define first_use  1 /* A grant before any move. */
@@ -29,6 +36,7 @@
 #define reclaim    3 /* A deadline outlasts the guard of a restart. */
 #define failover   4 /* A deadline from the old server outlasts the guard of the new one. */
 #define overdue    5 /* An overdue client extends its deadline. */
+#define replaced   6 /* A deadline from a server that was killed outlasts the guard of the new one. */
 
 #define FREE       0
 #define ATTEMPT(c) (c + 1)
@@ -48,6 +56,9 @@ byte offered[CLIENTS];      /* and the horizon that it will give. */
 byte outlast[CLIENTS];      /* An interval from when the client found another server. */
 byte deadline[CLIENTS];
 byte answer[CLIENTS], worth[CLIENTS];
+
+bool unseen; /* No client has reached the server that replaced a killed one. */
+byte uptime; /* That server's, up to GUARD. */
 
 bool moved;   /* For moved_back. */
 bool begun;   /* For goals. */
@@ -106,6 +117,7 @@ inline settle() {
 		:: GOAL == first_use -> reached = deadline[0] > 0
 		:: GOAL == after_move -> reached = server[0] == NEW && server[1] == OLD && deadline[0] > 0
 		:: GOAL == reclaim -> begun = deadline[0] > 0 && (begun || guard[NEW] > 0); reached = begun && guard[NEW] == 0
+		:: GOAL == replaced -> begun = deadline[0] > 0 && (begun || unseen); reached = begun && !unseen && guard[NEW] == 0
 		:: GOAL == failover ->
 			begun = deadline[0] > 0 && (begun || server[0] == OLD && guard[OLD] == 0 && guard[NEW] > 0);
 			reached = begun && server[0] == NEW && guard[NEW] == 0
@@ -146,7 +158,15 @@ active [CLIENTS] proctype client() provided (GOAL != failover || _pid == 0) {
 			horizon[c] = (FAULT == from_answer -> HORIZON : offered[c]);
 			dialled[c] = 0; offered[c] = 0
 
-		:: owner[HERE] == FREE || owner[HERE] == ATTEMPT(c) ->
+		:: unseen && HERE == NEW ->
+			printf("client %d is the first to reach a server of age %d\n", c, uptime);
+			if
+			:: uptime < GUARD -> guard[NEW] = (FAULT == from_start -> GUARD - uptime : GUARD)
+			:: else -> guard[NEW] = (FAULT == takes_unused || LIMIT == stranger -> 0 : GUARD)
+			fi;
+			unseen = false; uptime = 0
+
+		:: !(unseen && HERE == NEW) && (owner[HERE] == FREE || owner[HERE] == ATTEMPT(c)) ->
 			printf("client %d writes its key on server %d; guard %d\n", c, HERE, guard[HERE]);
 			owner[HERE] = ATTEMPT(c); life[HERE] = TTL;
 			i = (guard[HERE] == 0 -> PLAIN : GUARDED);
@@ -179,6 +199,17 @@ active proctype world() {
 	do
 	:: atomic {
 		if
+#ifdef KILLED
+		/* Every connection breaks, so the clients treat it as a restart. */
+		:: !IN_USE(OLD) ->
+			printf("the address moves, and the old server is killed\n");
+			if
+			:: LIMIT == survivor && !unseen -> owner[OLD] = owner[NEW]; life[OLD] = life[NEW]; guard[OLD] = guard[NEW]; server[1] = OLD
+			:: else
+			fi;
+			select (uptime : 0 .. GUARD);
+			owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = 0; unseen = true
+#else
 		/* The guard starts at first contact. At once is the earliest, and so the worst. */
 		:: !IN_USE(OLD) && (!GOAL || GOAL == after_move || GOAL == failover) ->
 			printf("the address moves\n");
@@ -195,8 +226,10 @@ active proctype world() {
 			}
 
 		:: GOAL != first_use && GOAL != failover -> printf("the new server restarts\n"); owner[NEW] = FREE; life[NEW] = 0; guard[NEW] = HORIZON
+#endif
 
 		:: d_step {
+				uptime = (unseen -> MIN(uptime + 1, GUARD) : 0);
 				for (i : 0 .. 1) { /* Each server, and each client. */
 					COUNT_DOWN(life[i]);
 					owner[i] = (life[i] == 0 -> FREE : owner[i]);

@@ -25,6 +25,9 @@
 #define vouch_guarded    8  /* A node that was guarded at first contact accepts a vouch when the guard ends. */
 #define vouch_any_view   9  /* A client counts a vouch though it knows a server that the vouch does not name. */
 #define vouch_old_trial  10 /* Accepting a vouch does not start the trial again. */
+#define guard_promotes   11 /* A guarded node's answer makes a weak deadline strong. */
+#define carry_early      12 /* A deadline is carried to a new server while the rival may still start one on the old. */
+#define carry_strong     13 /* It stays strong though its client has no majority of strong deadlines. */
 
 /* Limits. */
 #define blank_majority 1 /* Blank servers take the other addresses too. */
@@ -35,6 +38,8 @@
 #define with_blank    3 /* A lease that needs the blank server during its trial. */
 #define without_blank 4 /* A lease on the other two nodes during that trial. */
 #define reclaim       5 /* A lease on two nodes outlasts their guards after both restart. */
+#define weak_restart  6 /* A lease that has only weak deadlines outlasts a restart of every node. */
+#define weak_move     7 /* Such a lease is carried to a guarded server at node 0's address. */
 
 #define NEW_NODES (GOAL == first_use || GOAL == vouched_for) /* Nothing happens to them, and no trial ends. */
 
@@ -79,6 +84,9 @@ byte i, spare;         /* Scratch: zero between steps. */
 #define SUM(test, x)    (test(0, x) + test(1, x) + test(2, x))
 #define IS_LIVE(n, c)   (node[n].deadline[c] != NONE)
 #define IS_STRONG(n, c) (node[n].deadline[c] == STRONG)
+#define IS_FORGOTTEN(n, c) (node[n].key[c] == FORGOTTEN)
+#define ALL_WEAK        (VALID(0) && SUM(IS_STRONG, 0) == 0)
+#define EXTENDED(c)     (FAULT == guard_promotes && IS_LIVE(n, c) -> STRONG : HERE.deadline[c])
 #define VALID(c)        (SUM(IS_STRONG, c) >= MAJORITY || SUM(IS_LIVE, c) >= (holding[c] -> MAJORITY : NODES))
 #define KEY_IS(n, at)   (node[n].deadline[0] != NONE && node[n].key[0] == at || node[n].deadline[1] != NONE && node[n].key[1] == at)
 #define RIVAL_HAS(at)   (HERE.deadline[RIVAL] != NONE && HERE.key[RIVAL] == at)
@@ -139,7 +147,7 @@ inline settle() {
 			holding[i] = FAULT == first_round_only && VALID(i)
 		}
 		if
-		:: GOAL == first_use -> reached = VALID(0) && SUM(IS_STRONG, 0) == 0
+		:: GOAL == first_use -> reached = ALL_WEAK
 		:: GOAL == vouched_for -> reached = VALID(0) && !IS_LIVE(2, 0)
 		:: GOAL == with_blank ->
 			reached = connected[1] && !ON_OLD(0) && VALID(0) && !IS_STRONG(0, 0) && SUM(IS_STRONG, 0) == 1
@@ -147,6 +155,12 @@ inline settle() {
 		:: GOAL == reclaim ->
 			begun = VALID(0) && !IS_LIVE(0, 0) && (begun || node[1].key[0] == FORGOTTEN && node[2].key[0] == FORGOTTEN);
 			reached = begun && !node[1].guarded && !node[2].guarded
+		:: GOAL == weak_restart ->
+			begun = ALL_WEAK && (begun || SUM(IS_FORGOTTEN, 0) == NODES);
+			reached = begun && SUM(IS_FORGOTTEN, 0) == 0
+		:: GOAL == weak_move ->
+			begun = ALL_WEAK && (begun || node[0].key[0] == LEFT);
+			reached = begun && node[0].key[0] == PRESENT
 		:: else
 		fi;
 		JUDGE(VALID(0), VALID(1));
@@ -168,12 +182,20 @@ active [NODES * CLIENTS] proctype link() {
 			printf("client %d leaves the old server\n", c);
 			connected[c] = false; HERE.deadline[c] = NONE; HERE.key[c] = PRESENT
 
-		/* An answer extends a live deadline of either sort. */
+		/* It must last until the rival is overdue, as in moves.pml. The rival can then start no deadline on the old server. */
+		:: n == 0 && HERE.key[c] == LEFT && HERE.guarded && !RIVAL_HAS(PRESENT) ->
+			printf("client %d carries its deadline to the new server\n", c);
+			HERE.deadline[c] = (SUM(IS_STRONG, c) >= MAJORITY || FAULT == carry_strong -> EXTENDED(c) : WEAK);
+			HERE.key[c] = PRESENT; HERE.servers = CLOSED;
+			connected[c] = false;
+			connected[RIVAL] = connected[RIVAL] && (RIVAL_HAS(LEFT) || FAULT == carry_early)
+
+		/* A guarded node's answer extends a live deadline, and a weak one stays weak. */
 		:: !(n == 0 && connected[c]) && HERE.key[c] != LEFT && !RIVAL_HAS(PRESENT) ->
 			printf("client %d gets the key on node %d; guarded %d, trial %d\n", c, n, HERE.guarded, HERE.trial);
 			if
 			:: HERE.guarded ->
-				HERE.deadline[c] = MAX(HERE.deadline[c], FAULT == weak_reclaim);
+				HERE.deadline[c] = MAX(EXTENDED(c), FAULT == weak_reclaim);
 				HERE.servers = (FAULT == vouch_guarded -> HERE.servers : CLOSED)
 			:: else -> HERE.deadline[c] = MAX(HERE.deadline[c], GRANTS(c))
 			fi;
