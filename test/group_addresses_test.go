@@ -38,6 +38,7 @@ func TestSentinelsBehindOneBalancedAddressAreAMajority(t *testing.T) {
 	const balancer = "sentinels.test:26379"
 	g, group := startGroup(t, calm(sentinelGroup), brisk)
 	sentinels := group.Sentinels()
+	group.Servers()[1].Stop() // Or the servers would stand in for the Sentinels.
 	links, err := group.NewLinks()
 	Must(t, err)
 	for _, link := range links[len(group.Servers()):] {
@@ -65,6 +66,7 @@ func TestSentinelsAgreeOnAMasterThatTheyNameDifferently(t *testing.T) {
 	byName := group.Sentinels()[0]
 	_, port, _ := net.SplitHostPort(masterOf(t, group, homeSlot).Addr())
 	group.Sentinels()[2].Stop()
+	group.Servers()[1].Stop() // Or the servers could stand in for a Sentinel.
 	order(t, byName, "SENTINEL", "CONFIG", "SET", "resolve-hostnames", "yes")
 	order(t, byName, "SENTINEL", "CONFIG", "SET", "announce-hostnames", "yes")
 	order(t, byName, "SENTINEL", "REMOVE", cluster.MasterName)

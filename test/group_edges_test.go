@@ -221,6 +221,7 @@ func TestSentinelsThatAreLongGoneAreExplained(t *testing.T) {
 			commas.Replace(addr), strings.Repeat(fmt.Sprint(i+1), 40), cluster.MasterName, commas.Replace(masterOf(t, group, homeSlot).Addr())))
 	}
 	awaitPeers(t, 5, group.Sentinels()...)
+	group.Servers()[1].Stop() // Or the servers would stand in for them.
 	client := g.Client(brisk)
 	AwaitFinding(t, client, 0, "SENTINEL RESET")
 	for _, sentinel := range group.Sentinels() {

@@ -81,6 +81,26 @@ func TestSlowReplicaThatTookOverALoneShardIsTheMaster(t *testing.T) {
 	AwaitKeptOut(t, lease, g.Client(slow).Mutex("job").TryLock)
 }
 
+func TestHolderThatIsFarFromTheReplicaThatTookOverAdmitsNoRival(t *testing.T) {
+	t.Parallel()
+	config := brisk
+	config.NodeTimeout = DefaultNodeTimeout
+	g, group := startGroup(t, cluster.GroupOptions{Shards: 1, Replicas: 1}, config)
+	old := masterOf(t, group, homeSlot)
+	replica := group.Peers(old)[0]
+	Must(t, replica.Lag())
+	lease := Lock(t, g.Client(lagging(config, replica.Addr(), 150*time.Millisecond)).Mutex("job"))
+	Must(t, old.CutOff())
+	_, err := group.AwaitFailover(old)
+	Must(t, err)
+	rival := LockLater(Bounded(t), g.Client(config).Mutex("job"))
+	for end := time.Now().Add(3 * config.RestartGuard); time.Now().Before(end) && lease.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		WantWaiting(t, rival)
+	}
+	_ = lease.Unlock(Bounded(t)) // It may have been lost in the failover.
+	WantRising(t, lease, Granted(t, rival))
+}
+
 func TestClientThatHasSeenATakeoverDoesNotGoBack(t *testing.T) {
 	t.Parallel()
 	g, group := startGroup(t, cluster.GroupOptions{Shards: 1, Replicas: 1}, brisk)
@@ -119,28 +139,14 @@ func TestClusterMasterIsFoundAtItsNewAddress(t *testing.T) {
 	})
 }
 
-func TestLocksGoOnWhileASentinelIsReplacedTwice(t *testing.T) {
-	t.Parallel()
-	g, group := startGroup(t, calm(sentinelGroup), brisk)
-	sentinels := group.Sentinels()
-	config := listing(brisk, sentinels[0].Addr())
-	lease := Lock(t, g.Client(config).Mutex("job"))
-	for gone := range 2 {
-		mustMove(t, sentinels[2].Recreate())
-		awaitPeers(t, 3+gone, sentinels[:2]...)
-	}
-	AwaitKeptOut(t, lease, g.Client(config).Mutex("job").TryLock)
-	AwaitRenewal(t, lease, time.Now().Add(brisk.RestartGuard+2*time.Second))
-}
-
 // A reset would make that one look like a whole group.
 func TestResetIsNotAdvisedForTheLastSentinel(t *testing.T) {
 	t.Parallel()
 	g, group := startGroup(t, sentinelGroup, brisk)
 	client := g.Client(listing(brisk, group.Sentinels()[0].Addr()))
 	lease := Lock(t, client.Mutex("job"))
-	group.Sentinels()[1].Stop()
-	group.Sentinels()[2].Stop()
+	stopTwoSentinels(group)
+	group.Servers()[1].Stop()
 	AwaitLoss(t, lease)
 	if err := AwaitFinding(t, client, 0, "1 of its 3 Sentinels").Err; strings.Contains(err.Error(), "RESET") {
 		t.Fatal(err)
@@ -151,7 +157,7 @@ func TestResetIsNotAdvisedForSentinelsThatOnlyTheClientCannotReach(t *testing.T)
 	t.Parallel()
 	g, group := startGroup(t, calm(sentinelGroup), brisk)
 	config := brisk
-	config.Dial = refusing(group.Sentinels()[1:])
+	config.Dial = refusing(append(group.Sentinels()[1:], group.Servers()[1]))
 	if err := AwaitFinding(t, g.Client(config), 0, "1 of its 3 Sentinels").Err; strings.Contains(err.Error(), "RESET") {
 		t.Fatal(err)
 	}
@@ -168,7 +174,7 @@ func allowDocumentedCommands(t *testing.T, group *cluster.Group) {
 	t.Helper()
 	for _, sentinel := range group.Sentinels() {
 		order(t, sentinel, "ACL", "SETUSER", "locker", "on", ">secret",
-			"+sentinel|get-master-addr-by-name", "+sentinel|myid", "+sentinel|sentinels")
+			"+sentinel|get-master-addr-by-name", "+sentinel|myid", "+sentinel|sentinels", "+sentinel|master", "+sentinel|replicas")
 	}
 }
 

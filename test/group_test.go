@@ -155,6 +155,7 @@ func TestGroupNeedsAMajorityOfItsSentinels(t *testing.T) {
 	AwaitRenewal(t, lease, time.Now().Add(3*brisk.RestartGuard/2))
 	Unlock(t, lease, Lock(t, g.Client(brisk).Mutex("another")))
 	sentinels[1].Stop()
+	group.Servers()[1].Stop() // It may have been promoted.
 	WantText(t, Denial(t, g.Client(brisk).Mutex("job").TryLock, redlock.ErrNoQuorum), "1 of its 3 Sentinels", "need 2", sentinels[1].Addr())
 }
 

@@ -91,6 +91,7 @@ func (d *Dialer) askClusterMember(ctx context.Context, addr string) (*opinion, e
 	o := parseNodes(nodes)
 	host, _, _ := net.SplitHostPort(addr)
 	o.setEndpoints(ranges, cmp.Or(host, "localhost"))
+	o.findSharers(conn, addr)
 	return o, nil
 }
 
@@ -206,7 +207,8 @@ func (s *survey) slotsMaster(slot int, claims map[string]Member) (master, error)
 		return master{}, fmt.Errorf("hash slot %d %w", slot, errMoving)
 	}
 	return master{
-		Member: claimant, alone: agreeing(isMaster) == view.count(isMaster), view: view,
-		tookOver: claimant.epoch > len(view.members), // A new Cluster numbers its members' epochs from 1.
+		Member: claimant, view: view,
+		alone:    agreeing(isMaster) == view.count(isMaster) && len(view.sharers) == 0, // A proxy's word is not each master's own.
+		tookOver: claimant.epoch > len(view.members),                                   // A new Cluster numbers its members' epochs from 1.
 	}, nil
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	keys "github.com/redlock/redlock/internal/wire"
 )
 
 func TestMemberIsReachedAtAnAddressThatIsItsAlone(t *testing.T) {
@@ -58,5 +60,15 @@ func TestShardIsDownOnlyIfItIsFlaggedOrRefuses(t *testing.T) {
 	}
 	if !IsShardDown(&MasterError{"a:1", syscall.ECONNREFUSED}) || IsShardDown(&MasterError{"a:1", Silence(1)}) || IsShardDown(errors.New("other")) {
 		t.Error("only a master that refuses is down")
+	}
+}
+
+func TestEveryHashSlotHasAKeyToAskFor(t *testing.T) {
+	reached := map[int]bool{}
+	for tag := range mostTags {
+		reached[keys.Slot(shardKey(tag))] = true
+	}
+	if key := keyOf(Member{slots: [][2]int{{7, 7}}}); len(reached) != keys.SlotCount || keys.Slot(key) != 7 {
+		t.Fatalf("%d slots are reached, and slot 7 has the key %q", len(reached), key)
 	}
 }

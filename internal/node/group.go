@@ -47,8 +47,8 @@ type master struct {
 	// tookOver says that it has won an election or been given slots since its Cluster was made.
 	tookOver bool
 
-	size int    // The number of Sentinels of which a majority named it.
-	run  string // Its run_id, if they named it by several addresses.
+	size int    // The number of Sentinels of which a majority named it, or 0 if its servers stood in for them.
+	run  string // Its run_id, if the verdict rests on that.
 	term string // See Conn.Term.
 }
 
@@ -71,6 +71,11 @@ type group struct {
 	size    int               // Its number of Sentinels.
 	claims  map[string]Member // What each member of a Cluster has last said of itself, by id.
 	seed    streak
+
+	most    int      // The most Sentinels that have answered one survey.
+	servers []string // Those that the Sentinels named when a majority last agreed,
+	noted   tally    // and their master's tally from before that.
+	seen    tally    // The latest.
 }
 
 // survey is guarded by group.mu.
@@ -88,6 +93,8 @@ type survey struct {
 	failures  map[string]error  // By address.
 	runs      map[string]string // The run_id at each address, where Sentinels name one master differently.
 	changed   chan struct{}     // Closed and replaced at each answer.
+	seen      tally             // The group's, when it began.
+	standIn   standIn
 }
 
 // Group returns the sort of group that the address leads to, as far as is known, or "".
@@ -132,7 +139,7 @@ func (d *Dialer) locate(ctx context.Context, slot int, age time.Duration) (found
 			last, found.surveyed, g.lost = s, s.began, err != nil && !IsMoving(err)
 			return cmp.Or(s.split(), err)
 		})
-		if err == nil {
+		if err == nil && (found.view != nil || found.size > 0) {
 			g.learn(last, found)
 		}
 		if !IsMoving(err) || time.Since(began) > d.Timeout/3 || !pause.wait(ctx) {
@@ -149,6 +156,10 @@ func (g *group) learn(s *survey, found master) {
 		return
 	}
 	g.known, g.knownAt, g.size = *s.fullest(), s.began.at, found.size
+	g.most, g.servers, g.noted = min(g.most, found.size), s.servers(), tally{}
+	if s.seen.addr == found.Addr {
+		g.noted = s.seen
+	}
 	maps.DeleteFunc(g.claims, func(id string, _ Member) bool { _, known := g.known.member(id); return !known })
 }
 
@@ -168,6 +179,7 @@ func (d *Dialer) consult(ctx context.Context, age time.Duration, decide func(*su
 		var over bool
 		if !decided {
 			wake = d.redial(s)
+			wake = cmp.Or(d.askServers(s), wake) // It is never the later one.
 		} else if !g.split {
 			left := d.graceLeft(s)
 			wake, over = time.After(left), left <= 0
@@ -216,7 +228,7 @@ func (d *Dialer) startSurvey() {
 	}
 	s := &survey{
 		began: d.now(), known: g.known, counted: g.counted, asked: map[string]bool{}, failures: map[string]error{},
-		runs: map[string]string{}, changed: make(chan struct{}),
+		runs: map[string]string{}, changed: make(chan struct{}), seen: g.seen,
 	}
 	g.latest = s
 	for _, addr := range append([]string{d.Address.Addr}, d.Address.More...) {
@@ -270,7 +282,10 @@ func (d *Dialer) ask(s *survey, addr string, listed bool) {
 			if addr == d.Address.Addr {
 				d.group.seed.add(o.self)
 			}
-			s.strangers = append(s.strangers, o)
+			if o.unshared != nil {
+				s.failures[addr] = o.unshared
+			}
+			s.strangers = append(s.strangers, o.voices()...)
 			d.admit(s)
 		}
 	})

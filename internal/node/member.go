@@ -18,6 +18,7 @@ type Member struct {
 
 	id     string
 	judge  bool
+	quiet  bool // A Sentinel has had no answer from it for some seconds.
 	epoch  int
 	slots  [][2]int // The ranges that it serves, ends included.
 	moving []int    // The slots that it is handing to another shard.
@@ -45,6 +46,11 @@ type opinion struct {
 	listed  bool     // The Address names it.
 
 	downAfter time.Duration // A Sentinel's down-after-milliseconds, or 0.
+	// content says that a Sentinel has told all that it knows, sees its master as well, and is not in a failover.
+	content bool
+
+	sharers  []string // The other masters of a Cluster that the same endpoint serves.
+	unshared error    // Why it does not serve one that has its address.
 }
 
 func (o *opinion) member(id string) (Member, bool) {

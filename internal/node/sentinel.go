@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ const (
 	usualSentinels = 3
 	// mostRedials bounds the search for other Sentinels behind one address.
 	mostRedials = 16
+	// quietAfter is three of a Sentinel's pings. Its own down-after-milliseconds can outlast every lease.
+	quietAfter = 3 * time.Second
 )
 
 func (d *Dialer) askSentinel(ctx context.Context, addr string) (*opinion, error) {
@@ -57,7 +60,8 @@ func (d *Dialer) askSentinel(ctx context.Context, addr string) (*opinion, error)
 		{Addr: net.JoinHostPort(address[0], address[1]), Role: "master", epoch: epoch, slots: [][2]int{{0, math.MaxInt}}},
 		{Addr: addr, Role: "sentinel", id: id, judge: true},
 	}}
-	replicas, _ := redis.Values(replies[3].value, nil) // They are only shown.
+	replicas, err := redis.Values(replies[3].value, replies[3].err) // An ACL may deny this too.
+	o.content = err == nil && entry["flags"] == "master" && net.JoinHostPort(entry["ip"], entry["port"]) == o.members[0].Addr
 	for role, list := range map[string][]any{"sentinel": peers, "replica": replicas} {
 		for _, entry := range list {
 			fields, _ := redis.StringMap(entry, nil)
@@ -65,6 +69,8 @@ func (d *Dialer) askSentinel(ctx context.Context, addr string) (*opinion, error)
 			if strings.Contains(fields["flags"], "s_down") {
 				m.Err = errSeenDown
 			}
+			silentFor, _ := strconv.ParseInt(fields["last-ok-ping-reply"], 10, 64)
+			m.quiet = m.Err != nil || silentFor > quietAfter.Milliseconds()
 			if ms, err := strconv.ParseInt(fields["down-after-milliseconds"], 10, 40); err == nil { // Each entry has the master's.
 				o.downAfter = time.Duration(ms) * time.Millisecond
 			}
@@ -88,6 +94,7 @@ func sentinelError(err error) error {
 
 // followSentinel asks the Sentinels that o names, and the master if another names it differently. It needs group.mu.
 func (d *Dialer) followSentinel(s *survey, o *opinion) {
+	d.group.most = max(d.group.most, s.votes(anybody))
 	for _, m := range o.members {
 		if m.judge && m.id != o.self {
 			d.ask(s, m.Addr, false)
@@ -109,8 +116,8 @@ func sameEpoch(a, b Member) bool { return a.epoch == b.epoch && a.epoch >= 0 }
 // askRun adds a server's run_id to s. It needs group.mu.
 func (d *Dialer) askRun(s *survey, addr string) {
 	d.inquire(s, addr, func(ctx context.Context) func() {
-		facts, _ := d.readInfo(ctx, addr)
-		return func() { s.runs[addr] = facts.RunID }
+		run := d.readServer(ctx, addr).run
+		return func() { s.runs[addr] = run }
 	})
 }
 
@@ -157,37 +164,75 @@ func anybody(*opinion) bool { return true }
 
 // sentinelsMaster returns the master that a majority of the Sentinels name. Their number is the largest
 // that anybody gives: the Address, which lists that many, a Sentinel, the last survey, or the last majority.
-// A short list proves nothing, since a peer that was replaced looks the same as one that is cut off.
+// Without such a majority, all that answer must agree, and the others must be gone or the servers must stand in for them.
 func (s *survey) sentinelsMaster(g *group, listed int) (master, error) {
 	if len(s.opinions) == 0 {
 		return master{}, errors.New("none of its Sentinels answers")
 	}
 	var named master
-	votes, told, seenDown := 0, 0, false
+	votes, longest := 0, 0
 	for _, o := range s.opinions {
 		if m, count := s.support(o); count > votes {
 			named, votes = m, count
 		}
-		if told = max(told, o.judges()); o.listed {
+		if longest = max(longest, o.judges()); o.listed {
 			listed--
 		}
-		seenDown = seenDown || o.count(func(m Member) bool { return m.judge && m.Err != nil }) > 0
 	}
 	listed += s.votes(func(o *opinion) bool { return o.listed }) // Two entries may be one Sentinel.
-	told = max(told, listed, votes)
+	told := max(longest, listed, votes)
 	g.size = max(g.size, min(told, usualSentinels))
 	size := max(told, s.counted, g.size)
+	s.standIn.master = ""
 	if 2*votes > size {
 		named.size = told
 		return named, nil
 	}
-	var remedy string
-	if g.size > told {
-		remedy = "; if the group was made smaller on purpose, restart this client"
-	} else if votes == s.votes(anybody) && seenDown && 2*votes > max(listed, min(g.size, usualSentinels)) {
-		remedy = "; if some were removed permanently, run SENTINEL RESET on the others"
+	err := fmt.Errorf("%d of its %d Sentinels agree on a master, need %d", votes, size, size/2+1)
+	if votes < s.votes(anybody) {
+		return master{}, err
 	}
-	return master{}, fmt.Errorf("%d of its %d Sentinels agree on a master, need %d%s", votes, size, size/2+1, remedy)
+	heard, least := s.heard(), max(listed, g.most, votes)
+	if votes >= usualSentinels && 2*votes > least && heard == votes && slices.ContainsFunc(s.opinions, s.listsJustThoseThatAnswer) {
+		named.size = least
+		return named, nil
+	}
+	if longest >= max(listed, g.size) && s.votes(func(o *opinion) bool { return !o.content }) == 0 { // Else it may have forgotten replicas too.
+		found, doubt := s.serversMaster(g, named)
+		if doubt == nil {
+			return found, nil
+		}
+		err = fmt.Errorf("%w, and a replica may have been promoted: %s", err, doubt.Error()) // Waiting may cure any doubt.
+	}
+	switch {
+	case g.size > told:
+		err = fmt.Errorf("%w; if the group was made smaller on purpose, restart this client", err)
+	case 2*votes <= max(listed, heard, min(g.size, usualSentinels)): // A reset would not give a majority.
+	case 2*votes > g.size || votes >= usualSentinels && 2*votes > least:
+		err = fmt.Errorf("%w; if some were removed permanently, run SENTINEL RESET on the others", err)
+	default:
+		err = fmt.Errorf("%w; if some were removed permanently, run SENTINEL RESET on the others and restart this client", err)
+	}
+	return master{}, err
+}
+
+// heard counts the Sentinels that answer this client, or one of the Sentinels that do.
+func (s *survey) heard() int {
+	ids := map[string]bool{}
+	for _, o := range s.opinions {
+		for _, m := range o.members {
+			if m.judge && !m.quiet {
+				ids[m.id] = true
+			}
+		}
+	}
+	return len(ids)
+}
+
+// listsJustThoseThatAnswer is true of the newest Sentinel: the others never forget a peer that was replaced.
+// It is also true of one that was reset in a split. But three are a majority of any group of up to five.
+func (s *survey) listsJustThoseThatAnswer(o *opinion) bool {
+	return o.judges() == s.votes(anybody) && o.count(func(m Member) bool { return m.judge && !s.answered(m.id) }) == 0
 }
 
 // support returns the master that o names, and how many Sentinels name that server, by any of its addresses.

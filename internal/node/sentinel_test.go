@@ -35,3 +35,34 @@ func TestMasterWithSeveralNamesMustKeepItsRunID(t *testing.T) {
 		t.Fatalf("found %+v, %v", found, err)
 	}
 }
+
+func TestPeersAreTakenForGoneOnlyByThreeThatAgree(t *testing.T) {
+	const all = "abcdefg"
+	three := func(lastNames, lastLists string) []*opinion {
+		return []*opinion{says("a", "ip", 0, all), says("b", "ip", 0, all), says("c", lastNames, 0, lastLists)}
+	}
+	for name, c := range map[string]struct {
+		opinions     []*opinion
+		quiet        string
+		most, listed int
+		confirms     bool
+	}{
+		"four were replaced":       {three("ip", "abc"), "defg", 3, 3, true},
+		"one of them is heard":     {three("ip", "abc"), "def", 3, 3, false},
+		"no list is whole":         {three("ip", "abcd"), "defg", 3, 3, false},
+		"one has just started":     {three("ip", "c"), "defg", 3, 3, false},
+		"one names another master": {append(three("ip", "abcd"), says("d", "other", 1, "abcdefgh")), "efgh", 4, 3, false},
+		"six have answered before": {three("ip", "abc"), "defg", 6, 3, false},
+		"the address lists six":    {three("ip", "abc"), "defg", 3, 6, false},
+		"only two answer":          {[]*opinion{says("a", "ip", 0, all), says("b", "ip", 0, "ab")}, "cdefg", 2, 1, false},
+	} {
+		for _, o := range c.opinions {
+			for i, m := range o.members {
+				o.members[i].quiet = strings.Contains(c.quiet, m.id)
+			}
+		}
+		if _, err := (&survey{opinions: c.opinions}).sentinelsMaster(&group{most: c.most}, c.listed); (err == nil) != c.confirms {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
