@@ -212,6 +212,7 @@ func TestEveryCommandWorksOnGroupsAndDoctorShowsTheirMembers(t *testing.T) {
 			lost.Stop()
 			r.run(0, "doctor").prints("seems to be down: the sentinel "+lost.Addr(), "fewer than 3 working Sentinels").omits("a replica")
 			group.Sentinels()[2].Stop()
+			group.Servers()[1].Stop() // Or the servers would stand in for the Sentinels.
 			r.run(69, "doctor").prints("1 of its 3 Sentinels", "most Sentinels")
 		})
 	}

@@ -71,5 +71,6 @@ func (d *Dialer) readInfo(ctx context.Context, addr string) (Facts, error) {
 	}
 	defer conn.Close()
 	text, err := redis.String(conn.Do("INFO"))
+	d.group.sawInfo(addr, text)
 	return ParseInfo(text), err
 }
