@@ -20,6 +20,8 @@ const ServerEnv = "REDLOCK_TEST_SERVER"
 type Options struct {
 	// Real runs a server process for each node, from ServerBinary.
 	Real bool
+	// Binary, if set, is run in the place of ServerBinary.
+	Binary string
 	// Args are added to each real server's command line.
 	Args []string
 	// NoProxy lets clients reach the servers directly, for benchmarks. The
@@ -47,6 +49,13 @@ func ServerBinary() (string, error) {
 		return "", fmt.Errorf("no server binary (install redis-server, or set %s): %w", ServerEnv, err)
 	}
 	return path, nil
+}
+
+func (o Options) binary() (string, error) {
+	if o.Binary != "" {
+		return o.Binary, nil
+	}
+	return ServerBinary()
 }
 
 // A Cluster is a set of running nodes. It is safe for concurrent use.

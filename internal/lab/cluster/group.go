@@ -32,6 +32,8 @@ type GroupOptions struct {
 	// is 500 ms in a Redis Cluster and 1.25 s under Sentinel. A Sentinel may take 1 s to
 	// connect to a master that it has just promoted, so with less it can give that up too.
 	Timeout time.Duration
+	// Binary, if set, is run in the place of ServerBinary.
+	Binary string
 	// Args are added to the command line of each server but the Sentinels.
 	Args []string
 	// Password and SentinelPassword are what clients must log in with. Entry has them.

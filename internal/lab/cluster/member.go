@@ -37,12 +37,13 @@ type Member struct {
 
 	group        *Group
 	cut, lagging atomic.Bool
+	blank        atomic.Bool // It runs without its nodes.conf.
 }
 
 func newMember(g *Group, shard int, ports []*port) *Member {
 	var id [20]byte
 	rand.Read(id[:])
-	n := &Node{opts: Options{Real: true, Args: g.opts.Args}, login: []any{operatorUser, ownPassword}, port: ports[0], ports: ports}
+	n := &Node{opts: Options{Real: true, Binary: g.opts.Binary, Args: g.opts.Args}, login: []any{operatorUser, ownPassword}, port: ports[0], ports: ports}
 	return &Member{Node: n, Shard: shard, ID: fmt.Sprintf("%x", id), group: g}
 }
 
@@ -105,9 +106,9 @@ func (m *Member) Lag() error {
 	return errors.Join(m.run("CONFIG", "SET", "masterauth", "wrong"), m.run("CLIENT", "KILL", "TYPE", "master"))
 }
 
-// Heal undoes Stop, Hang, CutOff and Lag. Group.Heal also waits for the group.
+// Heal undoes Stop, Hang, CutOff and Lag, and in a Redis Cluster Forget. Group.Heal also waits for the group.
 func (m *Member) Heal() error {
-	if err := m.wake(); err != nil {
+	if err := errors.Join(m.wake(), m.regainFile()); err != nil {
 		return err
 	}
 	err := m.run("PING")

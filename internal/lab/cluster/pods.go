@@ -16,15 +16,23 @@ import (
 // ErrOneLoopback is the error of Move and Recreate on a system that has only 127.0.0.1, such as macOS.
 var ErrOneLoopback = errors.New("needs more loopback addresses than 127.0.0.1")
 
-var errNoSentinel = errors.New("under Sentinel only a Sentinel can move, and only a Sentinel can return without its file")
+var errNoSentinel = errors.New("under Sentinel only a Sentinel can move, or return without its file")
 
 // Move is Restart at a new IP address, with the same port and files. It is for a Sentinel, or a member
 // of a Redis Cluster without TLS. The member's links follow it, but Routes must be taken again.
-func (m *Member) Move() error {
-	if m.Shard >= 0 && m.group.opts.Shards == 0 {
+func (m *Member) Move() error { return m.moveTo(m.port.moves.Load() + 1) }
+
+// MoveBack is Move to the member's first address.
+func (m *Member) MoveBack() error { return m.moveTo(0) }
+
+// watched reports whether m is a data server under Sentinel.
+func (m *Member) watched() bool { return m.Shard >= 0 && m.group.opts.Shards == 0 }
+
+func (m *Member) moveTo(place uint32) error {
+	if m.watched() {
 		return errNoSentinel
 	}
-	if err := m.takeNextIP(); err != nil {
+	if err := m.takeIP(place); err != nil {
 		return err
 	}
 	if g, isCluster := m.group.manager.(*shards); isCluster {
@@ -44,11 +52,15 @@ func (m *Member) Move() error {
 
 // Forget restarts a Sentinel without its file. It has a new id, names the group's first
 // master, and knows no other member until it hears of them. If it was cut off, it still is.
+//
+// A member of a Redis Cluster returns with a new id, no slots and no peers, until Heal gives it its file back.
 func (m *Member) Forget() error {
-	if m.Shard >= 0 {
+	if m.watched() {
 		return errNoSentinel
 	}
-	m.Stop()
+	if m.Stop(); m.Shard >= 0 {
+		return m.restartBlank()
+	}
 	lines := (&sentinels{m.group}).template(m)
 	if m.cut.Load() {
 		login := "nopass"
@@ -60,28 +72,52 @@ func (m *Member) Forget() error {
 	return m.restartWith(lines)
 }
 
-// Recreate is Forget at a new IP address. The other Sentinels go on counting the old one, until Group.Heal.
+// The file in which a member of a Redis Cluster has the whole, and where Forget keeps it.
+const clusterFile, keptFile = "nodes.conf", "nodes.kept"
+
+func (m *Member) restartBlank() (err error) {
+	if m.blank.Swap(true) {
+		err = os.Remove(m.path(clusterFile))
+	} else {
+		err = os.Rename(m.path(clusterFile), m.path(keptFile))
+	}
+	if err != nil {
+		return err
+	}
+	return m.Restart()
+}
+
+// regainFile stops a member that restartBlank started, and puts its file back.
+func (m *Member) regainFile() error {
+	if !m.blank.Swap(false) {
+		return nil
+	}
+	m.Stop()
+	return os.Rename(m.path(keptFile), m.path(clusterFile))
+}
+
+// Recreate is Forget for a Sentinel, at a new IP address. The other Sentinels go on counting the old one, until Group.Heal.
 func (m *Member) Recreate() error {
 	if m.Shard >= 0 {
-		return errNoSentinel
+		return errors.New("only a Sentinel can be recreated")
 	}
-	if err := m.takeNextIP(); err != nil {
+	if err := m.takeIP(m.port.moves.Load() + 1); err != nil {
 		return err
 	}
 	return m.Forget()
 }
 
-// takeNextIP stops m, and gives its ports a new IP address.
-func (m *Member) takeNextIP() error {
+// takeIP stops m, and gives its ports the IP address that they have after so many moves.
+func (m *Member) takeIP(moves uint32) error {
 	probe, err := net.Listen("tcp", "127.0.0.2:0")
 	if err != nil {
 		return ErrOneLoopback
 	}
 	probe.Close()
 	m.Stop()
-	m.port.moves.Add(1)
+	m.port.moves.Store(moves)
 	if m.Shard >= 0 {
-		m.ports[1].moves.Add(1)
+		m.ports[1].moves.Store(moves)
 	}
 	return nil
 }

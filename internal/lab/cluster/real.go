@@ -24,7 +24,7 @@ func (n *Node) snapshotPath(p *port) string {
 
 // startReal runs a server on p and waits until it has loaded snapshot, if any.
 func (n *Node) startReal(p *port, snapshot []byte) (*Process, error) {
-	binary, err := ServerBinary()
+	binary, err := n.opts.binary()
 	if err != nil {
 		return nil, err
 	}

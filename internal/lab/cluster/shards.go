@@ -45,7 +45,7 @@ func (g *shards) start() error {
 		} else {
 			replicas = append(replicas, m)
 		}
-		if err := writeLines(m.path("nodes.conf"), g.describe(m)); err != nil {
+		if err := writeLines(m.path(clusterFile), g.describe(m)); err != nil {
 			return err
 		}
 	}

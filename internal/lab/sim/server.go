@@ -128,6 +128,8 @@ func init() {
 		{"pttl", pttl, 1, 1, 0},
 		{"pexpire", pexpire, 2, 2, writes},
 		{"persist", persist, 1, 1, writes},
+		{"dump", dump, 1, 1, 0},
+		{"restore", restore, 3, 4, writes},
 
 		{"get", on(stringKind, get), 1, 1, 0},
 		{"getrange", on(stringKind, getRange), 3, 3, 0},
