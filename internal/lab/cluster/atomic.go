@@ -28,7 +28,9 @@ type dialect struct {
 var dialects = []dialect{
 	{
 		Product: Redis8, status: []any{"MIGRATION", "STATUS", "ALL"}, handedOver: "stream-eof", pauseSetting: "cluster-slot-migration-write-pause-timeout",
-		begin: func(_, target *Member, slot int) error { return target.run("CLUSTER", "MIGRATION", "IMPORT", slot, slot) },
+		begin: func(_, target *Member, slot int) error {
+			return target.run("CLUSTER", "MIGRATION", "IMPORT", slot, slot)
+		},
 	},
 	{
 		Product: Valkey9, status: []any{"GETSLOTMIGRATIONS"}, handedOver: "failover-granted", pauseSetting: "cluster-manual-failover-timeout",
@@ -38,7 +40,7 @@ var dialects = []dialect{
 	},
 }
 
-func (g *Group) dialect() (dialect, error) {
+func (g *Group) findDialect() (dialect, error) {
 	binary, err := g.servers[0].opts.binary()
 	for _, d := range dialects {
 		if err == nil && g.opts.Shards > 0 && d.is(binary) {
@@ -152,6 +154,11 @@ func (h *Handover) Finish() error {
 		}
 		return errors.Join(fmt.Errorf("slot %d has not moved to %s", h.slot, h.target.Addr()), err)
 	})
+}
+
+// SetTimeout changes GroupOptions.Timeout for the members of a Redis Cluster, each until it restarts.
+func (g *Group) SetTimeout(timeout time.Duration) error {
+	return each(g.servers, func(m *Member) error { return m.run("CONFIG", "SET", "cluster-node-timeout", timeout.Milliseconds()) })
 }
 
 // FlushSlot deletes the keys of slot on its master. It needs Valkey9.

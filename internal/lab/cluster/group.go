@@ -83,6 +83,7 @@ type Group struct {
 	manager   manager
 	servers   []*Member
 	sentinels []*Member
+	dialect   func() (dialect, error) // Of its atomic moves.
 
 	mu         sync.Mutex
 	migrations map[int]*Migration // The unfinished ones, by slot.
@@ -95,6 +96,7 @@ func StartGroup(opts GroupOptions) (*Group, error) {
 		return nil, fmt.Errorf("a group cannot have %d shards with %d replicas each", opts.Shards, opts.Replicas)
 	}
 	g := &Group{opts: opts, migrations: map[int]*Migration{}}
+	g.dialect = sync.OnceValues(g.findDialect)
 	if opts.Shards > 0 {
 		g.manager, g.opts.Timeout = &shards{Group: g}, cmp.Or(opts.Timeout, 500*time.Millisecond)
 	} else {

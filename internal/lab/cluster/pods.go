@@ -107,6 +107,23 @@ func (m *Member) Recreate() error {
 	return m.Forget()
 }
 
+// AwaitKnown returns once the other Sentinels list m at its present address.
+func (m *Member) AwaitKnown() error {
+	lists := func(reply any) bool {
+		state, _ := redis.StringMap(reply, nil)
+		return net.JoinHostPort(state["ip"], state["port"]) == m.port.String()
+	}
+	return each(m.group.sentinels, func(s *Member) error {
+		return eventually(func() error {
+			others, err := redis.Values(s.Do("SENTINEL", "SENTINELS", MasterName))
+			if err == nil && s != m && !slices.ContainsFunc(others, lists) {
+				err = fmt.Errorf("the Sentinel %s does not list %s", s.Addr(), m.Addr())
+			}
+			return err
+		})
+	})
+}
+
 // takeIP stops m, and gives its ports the IP address that they have after so many moves.
 func (m *Member) takeIP(moves uint32) error {
 	probe, err := net.Listen("tcp", "127.0.0.2:0")

@@ -3,6 +3,7 @@
 package faultcheck
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"time"
@@ -17,6 +18,8 @@ type backend interface {
 	connect(config redlock.Config) (*redlock.Client, error)
 	// newComputer returns a place for a client to run, and its own link to each node.
 	newComputer() (computer, []link, error)
+	// foreignAddrs returns running servers that are none of the nodes.
+	foreignAddrs() ([]string, error)
 	// close follows the death of every client.
 	close() error
 }
@@ -79,7 +82,7 @@ type client struct {
 
 func (c *client) beginLife(s settings) error {
 	c.lives++
-	s.Partitions, s.RollCall = c.run.plan.partitions, c.run.RollCall
+	s.Partitions, s.RollCall = cmp.Or(s.Partitions, c.run.plan.partitions), c.run.RollCall
 	return c.start(life{Client: c.index, Process: fmt.Sprintf("%d.%d", c.index, c.lives), Seed: c.run.Seed, Clock: c.run.ledger.clock, Settings: s, Pace: c.run.pace()})
 }
 

@@ -24,7 +24,7 @@ var groupKinds = []*faultKind{
 	troubling("force a failover and back", 1, allGroups, 0, (*trouble).forceAndBack),
 	troubling("restart a master", 1, allGroups, lags, func(t *trouble) error { return t.unseen(t.master.Restart) }),
 	troubling("lose a Sentinel", 1, sentinelGroups, 0, (*trouble).loseSentinel),
-	troubling("reshard", 2, clusters, 0, (*trouble).reshard),
+	troubling("reshard", 2, clusters, 0, func(t *trouble) error { return t.moveRound(t.Migrate) }),
 	troubling("reshard in steps", 2, clusters, 0, (*trouble).reshardInSteps),
 	troubling("failover while resharding", 1, clusters, lags, (*trouble).failWhileResharding),
 }
@@ -33,10 +33,19 @@ var groupKinds = []*faultKind{
 type trouble struct {
 	fault
 	*cluster.Group
-	run    *run
-	slot   int
-	master *cluster.Member // Of slot, at the start.
-	undo   []func()
+	run      *run
+	slot     int
+	master   *cluster.Member   // Of slot, at the start.
+	handover *cluster.Handover // One that has stalled.
+	undo     []func() error
+}
+
+// undoAll leaves the rest to Heal.
+func (t *trouble) undoAll() (err error) {
+	for _, undo := range t.undo {
+		err = errors.Join(err, undo())
+	}
+	return err
 }
 
 // A refusal is a step that a group did not take, though it has healed since. On a busy
@@ -47,6 +56,9 @@ type refusal struct{ error }
 func troubling(name string, weight int, where scope, is trait, strike func(*trouble) error) *faultKind {
 	inflict := func(r *run, f fault, wait func()) (err error) {
 		t := &trouble{fault: f, Group: r.groups[f.nodes[0]-r.plan.plain], run: r, slot: r.slotOf(f.name)}
+		if is&movesAtomically != 0 && !t.MovesAtomically() {
+			return cluster.ErrNeedsAtomic
+		}
 		if err = t.prepare(); err == nil {
 			err = strike(t)
 		}
@@ -54,11 +66,10 @@ func troubling(name string, weight int, where scope, is trait, strike func(*trou
 			time.Sleep(oldMasterLasts)
 			wait()
 		}
-		for _, undo := range t.undo {
-			undo()
-		}
-		if unhealed := t.Heal(); unhealed != nil || err == nil {
+		if unhealed := errors.Join(t.undoAll(), t.Heal()); unhealed != nil {
 			return errors.Join(err, unhealed)
+		} else if err == nil || errors.Is(err, errBusy) {
+			return err
 		}
 		return &refusal{err}
 	}
@@ -184,9 +195,10 @@ func (t *trouble) keepCutting(hit func(client int, m *cluster.Member) bool) {
 			}
 		}
 	})
-	t.undo = append(t.undo, func() {
+	t.undo = append(t.undo, func() error {
 		close(over)
 		cutting.Wait()
+		return nil
 	})
 }
 
@@ -251,17 +263,6 @@ func (t *trouble) loseSentinel() error {
 
 // otherShard is the one that many places after the master's.
 func (t *trouble) otherShard(places int) int { return (t.master.Shard + places) % t.Shards() }
-
-// reshard takes the slot round all shards, and back home.
-func (t *trouble) reshard() error {
-	for i := range t.Shards() {
-		if err := t.Migrate(t.slot, t.otherShard(i+1)); err != nil {
-			return err
-		}
-		time.Sleep(t.lasts)
-	}
-	return nil
-}
 
 // moveSome begins a migration, and leaves the keys on both shards.
 func (t *trouble) moveSome() (*cluster.Migration, error) {

@@ -19,6 +19,9 @@ var (
 	regularJobs = append([]job{{keepReading, 500 * ms}, {keepPermit, 500 * ms}, {keepPair, 500 * ms}}, guestJobs...)
 )
 
+// sceneNames is what only these jobs lock, but for the hoard.
+var sceneNames = []string{homeOf(clients), homeOf(clients + 1), homeOf(clients + 2), "shelf", "dock", "{pair}a", "{pair}b"}
+
 // homeOf is the name that a client or a guest keeps.
 func homeOf(client int) string { return fmt.Sprint("home-", client) }
 

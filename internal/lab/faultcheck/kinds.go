@@ -24,7 +24,7 @@ const (
 )
 
 // A trait is something that several kinds of fault do.
-type trait uint8
+type trait uint16
 
 const (
 	forgets  trait = 1 << iota // Its nodes lose data, and are then guarded.
@@ -33,8 +33,11 @@ const (
 	stepsNodes
 	skewsClients
 	changesSettings
-	lags      // The group's replicas may lag before it.
-	failsOver // The group may have a Sentinel down meanwhile.
+	restores
+	movesAtomically // It needs servers that can.
+	undisturbed     // It waits until no other fault is under way and all clients lock, and none begins meanwhile.
+	lags            // The group's replicas may lag before it.
+	failsOver       // The group may have a Sentinel down meanwhile.
 )
 
 // A scope says where a kind is dealt beside the plain topology, or for a group's kind, in which groups.
@@ -108,6 +111,7 @@ var faultKinds = []*faultKind{
 
 	driftClocks, skewClocks, stepForward, stepBack,
 	flush, deleteKeys, allowEviction, swapDatabases, blankServer, unsyncedReplica, resync, moveAddress,
+	deleteByPattern, flushAndRestore, restoreInPlace,
 	shorterList, conflictingLists, shorterGuard,
 }
 
@@ -128,7 +132,7 @@ func (opts Options) deck() (deck []*faultKind, err error) {
 		return nil, err
 	}
 	var possible []string
-	kinds := slices.Concat(faultKinds, groupKinds)
+	kinds := slices.Concat(faultKinds, strayKinds, groupKinds, overwriteKinds, moveKinds, podKinds)
 	if opts.RollCall {
 		kinds = sceneKinds
 	}

@@ -44,12 +44,13 @@ type Ledger struct {
 	handles     []Handle                 // The latest, newest first.
 	died        map[string]time.Duration // By process.
 	healed      time.Duration
+	recoveries  []history.Recovery
 
 	guards     history.Guards
 	abstaining map[view]history.Abstention // Those that are still open.
-	// What scenes wait for. The arrays are by client.
-	lastResumed         time.Duration
-	lastGuard, lastHome [clients + guests]time.Duration
+	// What faults wait for. The arrays are by client.
+	lastResumed                    time.Duration
+	lastGuard, lastHome, lastGrant [clients + guests]time.Duration
 }
 
 // A register is one name's entry in the store.
@@ -79,6 +80,9 @@ func (l *Ledger) Lease(lease history.Lease, _ *None) error {
 	defer l.mu.Unlock()
 	if l.leases[lease.ID] = lease; lease.Names[0] == homeOf(lease.Client) {
 		l.lastHome[lease.Client] = max(l.lastHome[lease.Client], lease.Granted)
+	}
+	if lease.Seen != 0 {
+		l.lastGrant[lease.Client] = max(l.lastGrant[lease.Client], lease.Granted)
 	}
 	return nil
 }
@@ -184,7 +188,7 @@ func (l *Ledger) Offers(_ None, handles *[]Handle) error {
 func (l *Ledger) markDeleted(from time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, name := range names {
+	for _, name := range slices.Concat(names, sceneNames) {
 		id := fmt.Sprint("deletion of ", name, " at ", from)
 		l.revocations[id] = RevocationReport{Revocation: history.Revocation{Name: name, Began: from, Ended: l.clock.now()}}
 	}
@@ -229,6 +233,7 @@ func (l *Ledger) history() history.History {
 		Watches:     slices.Collect(maps.Values(l.watches)),
 		Writes:      slices.Clone(l.writes),
 		Guards:      l.guardsSoFar(),
+		Recoveries:  slices.Clone(l.recoveries),
 		Healed:      l.healed,
 		Names:       names,
 		Clients:     clients,

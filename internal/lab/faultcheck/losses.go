@@ -13,14 +13,18 @@ import (
 
 // A way is how a plain node loses its data, or a group, or both.
 type way struct {
-	name    string
-	prepare func(node) error // May be nil. The node then loses only what was written since.
-	strike  func(node) error
-	inGroup func(*trouble) error
-	lags    bool // The group's replicas may lag before it.
-	hidden  bool // The old master goes on.
-	sudden  bool // It needs no preparation, and no group that is whole.
-	onCache bool
+	name         string
+	prepare      step // May be nil. The node then loses only what was written since.
+	strike       step
+	groupPrepare func(*trouble) error // May be nil.
+	inGroup      func(*trouble) error
+	lags         bool // The group's replicas may lag before it.
+	hidden       bool // The old master goes on.
+	sudden       bool // It needs no preparation, and no group that is whole.
+	onCache      bool
+	is           trait
+	moves        bool // It takes a slot to another shard, and so needs a Cluster.
+	subtle       bool // The server that clients then find has neither restarted nor been promoted.
 }
 
 func flushAll(n node) error {
@@ -29,18 +33,20 @@ func flushAll(n node) error {
 }
 
 var ways = []way{
-	{name: "restart", strike: node.Restart, sudden: true},
-	{name: "flush", strike: flushAll, sudden: true, onCache: true, inGroup: func(t *trouble) error {
+	{name: "restart", strike: of(node.Restart), sudden: true},
+	{name: "flush", strike: of(flushAll), sudden: true, onCache: true, inGroup: func(t *trouble) error {
 		master, err := t.Master(t.slot)
 		if err != nil {
 			return err
 		}
 		return flushAll(master)
 	}},
-	{name: "eviction", strike: node.Evict, sudden: true, onCache: true},
-	{name: "snapshot", prepare: node.Snapshot, strike: node.RestartFromSnapshot},
-	{name: "promotion", prepare: node.StartReplica, strike: node.Promote},
-	{name: "moved address", prepare: node.StartReplica, strike: node.PromoteBesideOld, hidden: true},
+	{name: "eviction", strike: of(node.Evict), sudden: true, onCache: true},
+	{name: "snapshot", prepare: of(node.Snapshot), strike: of(node.RestartFromSnapshot)},
+	{name: "promotion", prepare: of(node.StartReplica), strike: of(node.Promote)},
+	{name: "moved address", prepare: of(node.StartReplica), strike: of(node.PromoteBesideOld), hidden: true},
+	{name: "deletion", strike: deleting(deleteAll), inGroup: onMaster(deleting(deleteAll)), subtle: true},
+	{name: "restore", prepare: backUp, strike: deleting(flushAndLoad), groupPrepare: onMaster(backUp), inGroup: onMaster(deleting(flushAndLoad)), subtle: true},
 
 	{name: "restart", inGroup: func(t *trouble) error { return cmp.Or(t.master.Restart(), t.master.AwaitServing()) }},
 	{name: "failover", lags: true, inGroup: func(t *trouble) error { return t.replace(func() error { return crash(t.master) }) }},
@@ -53,6 +59,15 @@ var ways = []way{
 		_, err := t.Switchover(t.slot)
 		return err
 	}},
+
+	{name: "slot move", moves: true, inGroup: (*trouble).move},
+	{name: "atomic slot move", moves: true, is: movesAtomically, inGroup: (*trouble).moveAtomically},
+	{name: "restart and slot move", moves: true, subtle: true, groupPrepare: (*trouble).snapshot, inGroup: restartAnd((*trouble).move)},
+	{
+		name: "restart and atomic slot move", moves: true, subtle: true, is: movesAtomically,
+		groupPrepare: (*trouble).snapshot, inGroup: restartAnd((*trouble).moveAtomically),
+	},
+	{name: "stalled hand-over", moves: true, subtle: true, is: movesAtomically, groupPrepare: (*trouble).stallHandover, inGroup: (*trouble).finishHandover},
 }
 
 // A wayFilter says which ways a scene wants. Where there is none of them, any will do.
@@ -61,6 +76,8 @@ type wayFilter func(way) bool
 func anyWay(way) bool        { return true }
 func suddenWay(w way) bool   { return w.sudden }
 func besideOld(w way) bool   { return w.hidden }
+func subtleWay(w way) bool   { return w.subtle }
+func subtleMove(w way) bool  { return w.subtle && w.moves }
 func oldOneStops(w way) bool { return !w.hidden }
 
 // A victim is a node, and how it will next lose its data.
@@ -71,10 +88,12 @@ type victim struct {
 }
 
 // pick uses the same number for all nodes, so that those of one sort get the same way.
-func (p plan) pick(node int, wanted wayFilter, number int) way {
+func (r *run) pick(node int, wanted wayFilter, number int) way {
+	p := r.plan
 	possible := slices.DeleteFunc(slices.Clone(ways), func(w way) bool {
 		if node >= p.plain {
-			return w.inGroup == nil
+			g := node - p.plain
+			return w.inGroup == nil || w.moves && p.groups[g].Shards == 0 || w.is&movesAtomically != 0 && !r.groups[g].MovesAtomically()
 		}
 		return w.strike == nil || p.cache && !w.onCache || w.name == "eviction" && p.policy != "allkeys-lru"
 	})
@@ -89,10 +108,11 @@ func (s *scene) prepare(wanted wayFilter) {
 	r, number := s.run, s.Int()
 	s.victims = nil
 	for _, i := range s.nodes {
-		v := victim{way: r.plan.pick(i, wanted, number), node: i}
+		v := victim{way: r.pick(i, wanted, number), node: i}
 		if i >= r.plan.plain {
 			v.group = &trouble{Group: r.groups[i-r.plan.plain], run: r, slot: r.slotOf(homeOf(s.guests[0].index))}
-			v.group.lagging = v.lags && s.oneIn(2)
+			v.group.lagging, v.group.seed = v.lags && s.oneIn(2), s.Uint64()
+			s.undo = append(s.undo, func() { s.err = errors.Join(s.err, v.group.undoAll()) })
 		} else if v.hidden {
 			s.undo = append(s.undo, r.nodes[i].StopOld)
 		}
@@ -101,9 +121,12 @@ func (s *scene) prepare(wanted wayFilter) {
 	s.onVictims(func(v victim) error {
 		switch {
 		case v.group != nil:
-			return v.group.prepare()
+			if err := v.group.prepare(); err != nil || v.groupPrepare == nil {
+				return err
+			}
+			return v.groupPrepare(v.group)
 		case v.prepare != nil:
-			return v.prepare(r.nodes[v.node])
+			return v.prepare(r, s.fault, r.nodes[v.node])
 		}
 		return nil
 	})
@@ -116,7 +139,7 @@ func (s *scene) lose() {
 		if v.group != nil {
 			err = v.inGroup(v.group)
 		} else {
-			err = v.strike(s.run.nodes[v.node])
+			err = v.strike(s.run, s.fault, s.run.nodes[v.node])
 		}
 		s.run.ledger.markLoss(history.Loss{Node: v.node, Cause: v.name, Period: history.Period{From: s.lost, To: s.now()}, Hidden: v.hidden})
 		return err

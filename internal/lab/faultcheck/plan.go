@@ -35,7 +35,7 @@ type fault struct {
 	name                 string
 	lagging, shortHanded bool
 	refused              string // Why the group did not go through with it.
-	seed                 uint64 // For the choices of a scene.
+	seed                 uint64 // For its own choices.
 }
 
 func (f fault) String() string {
@@ -135,9 +135,7 @@ func (p plan) track(opts Options, group int, deck []*faultKind) (faults []fault)
 func (p plan) scenes(opts Options, deck []*faultKind) (faults []fault) {
 	d := dealer{dice: dice{rand.New(rand.NewPCG(opts.Seed, 0))}, nodes: p.nodes, deck: deck}
 	for at := time.Duration(0); at < opts.Duration; at += checkInterval {
-		f := d.deal(0)
-		f.seed = d.Uint64()
-		faults = append(faults, f)
+		faults = append(faults, d.deal(0))
 	}
 	return faults
 }
@@ -221,7 +219,7 @@ func (d *dealer) deal(at time.Duration) fault {
 	f := fault{
 		kind: kind, at: at, lasts: kind.longest - d.upTo(kind.longest*3/4),
 		nodes: d.Perm(d.nodes)[:kind.reach(d.dice, d.nodes)], clients: d.Perm(clients),
-		newcomer: d.oneIn(2), inTheOpen: d.oneIn(5),
+		newcomer: d.oneIn(2), inTheOpen: d.oneIn(5), seed: d.Uint64(),
 	}
 	if kind.amount != nil {
 		f.amount = kind.amount(d.dice)

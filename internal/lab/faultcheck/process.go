@@ -57,8 +57,8 @@ func BeClient() {
 	ledger, err := rpc.Dial("tcp", a.Ledger)
 	exitOn(err)
 	config := a.config(a.Nodes, remoteLedger{ledger})
-	if len(a.Routes) > 0 {
-		config.Dial = a.Routes.Dial
+	if len(a.Routes) > 0 || a.Settings.Stray {
+		config.Dial = refuseDead(a.Routes.Dial)
 	}
 	locks, err := redlock.New(config)
 	exitOn(err)

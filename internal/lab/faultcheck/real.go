@@ -23,12 +23,13 @@ import (
 type realBackend struct {
 	run      *run
 	cluster  *cluster.Cluster // The plain nodes.
+	foreign  *cluster.Cluster // Empty until a stray needs it.
 	listener net.Listener     // The ledger's.
 	serving  sync.WaitGroup
 }
 
 func (b *realBackend) startNodes(r *run) (nodes []node, err error) {
-	b.run, b.cluster = r, new(cluster.Cluster)
+	b.run, b.cluster, b.foreign = r, new(cluster.Cluster), new(cluster.Cluster)
 	if r.groups, err = cluster.StartGroups(r.plan.groups...); err != nil || r.plan.plain == 0 {
 		return nil, err
 	}
@@ -52,6 +53,17 @@ func (b *realBackend) connect(config redlock.Config) (*redlock.Client, error) {
 		config.Nodes = append(b.cluster.Addrs(), b.run.groups.Addrs()...)
 	}
 	return redlock.New(config)
+}
+
+func (b *realBackend) foreignAddrs() ([]string, error) {
+	if b.foreign.Len() == 0 {
+		foreign, err := cluster.Start(foreignNodes, cluster.Options{Real: true, NoProxy: true})
+		if err != nil {
+			return nil, err
+		}
+		b.foreign = foreign
+	}
+	return b.foreign.Addrs(), nil
 }
 
 func (b *realBackend) newComputer() (computer, []link, error) {
@@ -106,7 +118,7 @@ func (b *realBackend) close() error {
 		b.listener.Close()
 		b.serving.Wait()
 	}
-	return errors.Join(b.cluster.Close(), b.run.groups.Close())
+	return errors.Join(b.cluster.Close(), b.foreign.Close(), b.run.groups.Close())
 }
 
 type realComputer struct {

@@ -92,8 +92,9 @@ type Counts struct {
 	Faults Tally         // Those inflicted, not those skipped.
 	Events Tally
 
-	Failovers []Failover
-	Pauses    []history.Pause
+	Failovers  []Failover
+	Pauses     []history.Pause
+	Recoveries []Recovery
 	// Of the tries at free locks on a cache, outside the guard after a fault, how many were granted.
 	FreeTries, FreeGrants int
 }
@@ -122,6 +123,7 @@ func Sum(results []Result) Counts {
 		sum.Time += r.Counts.Time
 		sum.Failovers = append(sum.Failovers, r.Counts.Failovers...)
 		sum.Pauses = append(sum.Pauses, r.Counts.Pauses...)
+		sum.Recoveries = append(sum.Recoveries, r.Counts.Recoveries...)
 		sum.FreeTries += r.Counts.FreeTries
 		sum.FreeGrants += r.Counts.FreeGrants
 		add(sum.Leases, r.Counts.Leases)
@@ -143,6 +145,9 @@ func (c Counts) String() string {
 	}
 	if len(c.Pauses) > 0 {
 		text += "\n" + describePauses(c.Pauses)
+	}
+	if len(c.Recoveries) > 0 {
+		text += "\n" + describeRecoveries(c.Recoveries)
 	}
 	if c.FreeTries > 0 {
 		text += fmt.Sprintf("\nfree locks granted: %d of %d (%.2f%%)", c.FreeGrants, c.FreeTries, 100*float64(c.FreeGrants)/float64(c.FreeTries))
@@ -181,6 +186,7 @@ func count(h history.History, faults []fault) Counts {
 			readers[s]++
 			note("shared seats", readers[s] == 2)
 		}
+		note("leases of strays", l.Names[0] == strayName)
 		note("weights above 1", l.Weight > 1)
 		note("downgraded", l.Downgraded != 0)
 		c.Leases[string(l.Kind)]++

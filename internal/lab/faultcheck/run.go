@@ -58,12 +58,15 @@ type run struct {
 	groups  cluster.Groups
 	busy    []sync.Mutex // By node; held while its process is being faulted.
 	clients []*client
+	stray   *client // It has no life between its faults, and no fault touches its links.
 	ledger  *Ledger
 	ended   time.Duration // When the clients were stopped.
 	overdue atomic.Bool   // Limit has passed.
 
 	mu      sync.Mutex
 	applied []fault
+	floor   floor
+	backups map[node]cluster.Backup
 	crashes []failover
 	probes  []probe
 	fail    context.CancelCauseFunc
@@ -89,7 +92,7 @@ func Run(ctx context.Context, opts Options) (result Result, err error) {
 
 // newRun starts the time limit, so it must be called outside any bubble.
 func newRun(opts Options) *run {
-	r := &run{Options: opts, plan: newPlan(opts)}
+	r := &run{Options: opts, plan: newPlan(opts), backups: map[node]cluster.Backup{}}
 	r.busy = make([]sync.Mutex, r.plan.nodes)
 	if opts.Limit > 0 {
 		time.AfterFunc(opts.Limit, func() { r.overdue.Store(true) })
@@ -135,9 +138,9 @@ func (r *run) bootstrap(ctx context.Context) error {
 
 // exercise runs the clients through the schedule, and on until all are served again.
 func (r *run) exercise(ctx context.Context) error {
-	computers := clients
+	computers := clients + 1
 	if r.RollCall {
-		computers += guests
+		computers = clients + guests
 	}
 	for i := range computers {
 		c := &client{run: r, index: i}
@@ -149,7 +152,11 @@ func (r *run) exercise(ctx context.Context) error {
 			return err
 		}
 		defer c.kill()
-		r.clients = append(r.clients, c)
+		if i == strayIndex && !r.RollCall {
+			r.stray = c
+		} else {
+			r.clients = append(r.clients, c)
+		}
 	}
 
 	// Each fault undoes itself, so all is healed when the last one returns.
@@ -160,12 +167,7 @@ func (r *run) exercise(ctx context.Context) error {
 	if r.plan.cache && !r.RollCall { // It would be a keeper that no scene can cut off.
 		faults.Go(func() { r.tryFreeLocks(ctx) })
 	}
-	for _, f := range r.plan.faults {
-		if r.overdue.Load() || !sleep(ctx, f.at-r.ledger.clock.now()) {
-			break
-		}
-		faults.Go(func() { r.apply(f) })
-	}
+	r.followSchedule(ctx, &faults)
 	faults.Wait()
 
 	r.ledger.markHealed()
@@ -176,6 +178,22 @@ func (r *run) exercise(ctx context.Context) error {
 	}
 	r.ended = r.ledger.clock.now()
 	return context.Cause(ctx)
+}
+
+// followSchedule starts each fault at its time. An undisturbed one takes as long as it needs, and puts off the rest.
+func (r *run) followSchedule(ctx context.Context, faults *sync.WaitGroup) {
+	var delay time.Duration
+	for _, f := range r.plan.faults {
+		if r.overdue.Load() || f.at+delay >= r.Duration || !sleep(ctx, f.at+delay-r.ledger.clock.now()) {
+			return
+		}
+		if f.kind.is&undisturbed == 0 {
+			faults.Go(func() { r.apply(f) })
+			continue
+		}
+		r.apply(f)
+		delay = max(delay, r.ledger.clock.now()-f.plannedEnd())
+	}
 }
 
 // going reports whether there is time to start another fault.
@@ -192,6 +210,11 @@ func (r *run) follow(ctx context.Context, track []fault) {
 }
 
 func (r *run) apply(f fault) {
+	leave := r.takeFloor(f.kind)
+	if leave == nil {
+		return
+	}
+	defer leave()
 	f.at = r.ledger.clock.now()
 	err := f.kind.inflict(r, f, func() { r.sleep(f.lasts) })
 	if refused, ok := errors.AsType[*refusal](err); ok {
@@ -199,6 +222,7 @@ func (r *run) apply(f fault) {
 	}
 	switch {
 	case errors.Is(err, errBusy), errors.Is(err, cluster.ErrNeedsClock):
+	case errors.Is(err, cluster.ErrNeedsAtomic) && len(r.Faults) == 0: // It is an error if it was asked for by name.
 	case err != nil:
 		r.fail(fmt.Errorf("%v: %w", f, err))
 	default:
@@ -211,10 +235,7 @@ func (r *run) apply(f fault) {
 
 func (r *run) result() Result {
 	h := r.ledger.history()
-	h.Guards.Length, h.Guards.Interval, h.Guards.Shortest, h.Guards.Slack = longGuard, checkInterval, shortestGuard, realSlack
-	if r.Simulated {
-		h.Guards.Slack = simulatedSlack
-	}
+	h.Guards.Length, h.Guards.Interval, h.Guards.Shortest, h.Guards.Slack = longGuard, checkInterval, shortestGuard, r.slack()
 	if r.Simulated && !r.RollCall { // Scenes leave no calm that outlasts their long leases.
 		h.Calm, h.Patience, h.HeadStart = calms(r.applied, r.ended), patience, headStart
 	}
@@ -225,7 +246,7 @@ func (r *run) result() Result {
 	}
 	result := Result{Seed: r.Seed, Setup: r.plan.String(), Violations: history.Judge(h), Counts: count(h, r.applied)}
 	result.Counts.Time, result.Counts.Failovers = r.ended, timeFailovers(r.crashes, h.Leases)
-	result.Counts.Pauses = h.Guards.Pauses()
+	result.Counts.Pauses, result.Counts.Recoveries = h.Guards.Pauses(), timeRecoveries(h)
 	r.countCache(&result.Counts)
 	result.Counts.Events["stale accesses refused"] = r.ledger.refusals()
 	for _, f := range r.applied {

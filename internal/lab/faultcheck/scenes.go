@@ -29,6 +29,8 @@ var sceneKinds = []*faultKind{
 	staging("stale copies", 1, anyWay, staleCopies),
 	staging("hold of a live client", 1, anyWay, holdOfLiveClient),
 	staging("hold left behind", 1, anyWay, holdLeftBehind),
+	staging("stranger looks first", 1, subtleWay, strangerLooksFirst),
+	onlyIn(clusters, staging("slot moves unseen", 1, subtleMove, strangerLooksFirst)),
 	staging("loss in a storm", 1, anyWay, lossInStorm),
 	onlySimulated(staging("cut after the report", 1, oldOneStops, cutAfterReport)),
 	onlySimulated(staging("newcomer on a closed life", 1, besideOld, newcomerOnClosedLife)),
@@ -37,6 +39,11 @@ var sceneKinds = []*faultKind{
 
 func onlySimulated(k *faultKind, excuses ...history.Invariant) *faultKind {
 	k.simulated, k.excuses = true, excuses
+	return k
+}
+
+func onlyIn(where scope, k *faultKind) *faultKind {
+	k.scope = where
 	return k
 }
 
@@ -208,6 +215,16 @@ func staleCopies(s *scene) {
 	s.lose()
 	s.restore(s.regulars...)
 	s.outwait()
+}
+
+// strangerLooksFirst has the loss take a new lease, and leaves it to a client that has never seen the nodes to find that.
+func strangerLooksFirst(s *scene) {
+	s.arrive(s.guests[0], errand{})
+	s.sleep(lull)
+	s.cut(append(s.guests[:1:1], s.regulars...)...)
+	s.lose()
+	s.start(s.guests[1], errand{})
+	s.sleep(shortestGuard + checkInterval/2)
 }
 
 // outstanding is how long a hold is to last after the loss. A full guard would protect all of it.

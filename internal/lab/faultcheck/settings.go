@@ -18,14 +18,22 @@ import (
 // settings is how a client differs from the usual.
 type settings struct {
 	Nodes              []int
-	Partitions         int // The same for all.
+	Foreign            []string       // Further addresses in its list.
+	Entries            map[int]string // By node, what it lists in the place of a group's own entry.
+	Partitions         int            // The same for all but a stray.
 	Guard, NodeTimeout time.Duration
 	RollCall           bool // The same for all.
 	Errand             errand
+	// A Stray has only the job of one. If it Meddles, it tries the names of the others too.
+	Stray, Meddles bool
 }
 
 // config takes the addresses of all nodes.
 func (s settings) config(addrs []string) redlock.Config {
+	addrs = slices.Clone(addrs)
+	for i, entry := range s.Entries {
+		addrs[i] = entry
+	}
 	config := redlock.Config{
 		Nodes: addrs, TTL: ttl, RestartGuard: cmp.Or(s.Guard, guard), NodeTimeout: cmp.Or(s.NodeTimeout, nodeTimeout),
 		Partitions: s.Partitions, Logger: slog.New(slog.DiscardHandler),
@@ -39,6 +47,7 @@ func (s settings) config(addrs []string) redlock.Config {
 			config.Nodes = append(config.Nodes, addrs[i])
 		}
 	}
+	config.Nodes = append(config.Nodes, s.Foreign...)
 	return config
 }
 

@@ -73,8 +73,8 @@ type simBackend struct {
 
 func (b *simBackend) startNodes(r *run) (nodes []node, err error) {
 	b.run, b.Rand = r, rand.New(rand.NewPCG(r.Seed, 1))
-	b.world = sim.New(r.plan.nodes, sim.Options{Policy: r.plan.policy, Uptime: uptime, Latency: latency, Seed: r.Seed, StrictNumbers: true})
-	for i := range b.world.Len() {
+	b.world = sim.New(r.plan.nodes+foreignNodes, sim.Options{Policy: r.plan.policy, Uptime: uptime, Latency: latency, Seed: r.Seed, StrictNumbers: true})
+	for i := range r.plan.nodes {
 		nodes = append(nodes, b.world.Node(i))
 		err = errors.Join(err, b.world.Node(i).StepClock(b.upTo(skew)))
 	}
@@ -82,14 +82,21 @@ func (b *simBackend) startNodes(r *run) (nodes []node, err error) {
 }
 
 func (b *simBackend) connect(config redlock.Config) (*redlock.Client, error) {
+	if config.Nodes == nil {
+		config.Nodes = b.addrs()
+	}
 	return b.world.NewMachine().NewClient(config)
 }
+
+func (b *simBackend) addrs() []string { return b.world.Addrs()[:b.run.plan.nodes] }
+
+func (b *simBackend) foreignAddrs() ([]string, error) { return b.world.Addrs()[b.run.plan.nodes:], nil }
 
 func (b *simBackend) newComputer() (computer, []link, error) {
 	m := b.world.NewMachine()
 	m.Step(-b.upTo(skew))
 	var links []link
-	for _, l := range m.Links() {
+	for _, l := range m.Links()[:b.run.plan.nodes] {
 		links = append(links, l)
 	}
 	return &simComputer{backend: b, machine: m}, links, nil
@@ -109,8 +116,8 @@ type simComputer struct {
 
 func (c *simComputer) start(l life) (err error) {
 	p := &simProcess{name: l.Process, run: c.backend.run, machine: c.machine}
-	config := l.config(c.backend.world.Addrs(), p.run.ledger)
-	config.Dial = p.dial
+	config := l.config(c.backend.addrs(), p.run.ledger)
+	config.Dial = refuseDead(p.dial)
 	if p.locks, err = c.machine.NewClient(config); err != nil {
 		return err
 	}

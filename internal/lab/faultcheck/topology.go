@@ -68,8 +68,10 @@ func scopeOf(group cluster.GroupOptions) scope {
 func (t topology) has(kind *faultKind) bool {
 	var parts scope
 	switch {
-	case t.name == Plain || kind.target == onScene:
-		return kind.target != onGroup
+	case kind.target == onScene && kind.scope == 0:
+		return true
+	case t.name == Plain:
+		return kind.target != onGroup && kind.target != onScene
 	case t.cache:
 		parts = caches
 	case t.plain > 0:

@@ -60,6 +60,9 @@ type worker struct {
 }
 
 func (l life) jobs() []job {
+	if l.Settings.Stray {
+		return strayJobs
+	}
 	if l.Client >= clients {
 		return guestJobs
 	}
@@ -162,7 +165,8 @@ func (w *worker) succeeded(err error) bool {
 	w.awake()
 	w.hintAtGuard(err)
 	dismissed := w.staying.Err() != nil && errors.Is(err, context.Canceled)
-	if !dismissed && !errors.Is(err, redlock.ErrHeld) && !errors.Is(err, redlock.ErrNoQuorum) && !errors.Is(err, redlock.ErrLost) &&
+	refused := w.Settings.Stray && errors.Is(err, redlock.ErrInvalid)
+	if !dismissed && !refused && !errors.Is(err, redlock.ErrHeld) && !errors.Is(err, redlock.ErrNoQuorum) && !errors.Is(err, redlock.ErrLost) &&
 		!errors.Is(err, redlock.ErrNoLeader) && !errors.Is(err, context.DeadlineExceeded) {
 		w.insist(err)
 	}

@@ -34,8 +34,9 @@ type History struct {
 	// in a calm. It covers the skew of clocks and the time to get in line.
 	HeadStart time.Duration
 
-	Guards  Guards
-	Excuses []Excuse
+	Guards     Guards
+	Recoveries []Recovery
+	Excuses    []Excuse
 }
 
 // A Period is the time from From to To, both included.
@@ -200,6 +201,7 @@ const (
 	TrueReads  Invariant = "no read calls a held lock free"
 	Order      Invariant = "waiters are served in order of arrival"
 	Progress   Invariant = "locks are granted again after healing"
+	Recovers   Invariant = "correct clients lock again within the stated time"
 	ShortPause Invariant = "a guard ends early when every client has come back"
 	GuardEnds  Invariant = "no guard outlasts its full length"
 )

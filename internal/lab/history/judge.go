@@ -1,5 +1,5 @@
 // The judge, and the invariants that compare single events. spans.go has those
-// that compare intervals, service.go those on who is served and when,
+// that compare intervals, service.go and recoveries.go those on who is served and when,
 // watches.go those on what watchers see, and guards.go those on the pause after a loss.
 
 package history
@@ -29,6 +29,7 @@ func Judge(h History) []Violation {
 	j.checkWrites()
 	j.checkOrder()
 	j.checkProgress()
+	j.checkRecoveries()
 	j.checkGuards()
 	slices.SortStableFunc(j.found, func(a, b Violation) int { return cmp.Compare(a.At, b.At) })
 	return j.found
