@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redlock/redlock/internal/lab/cluster"
@@ -18,11 +19,17 @@ import (
 
 // The fixed runs have each size of cluster and each eviction policy.
 var (
-	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 33, 53, 70)
-	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 13, 63, 71)
+	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 9, 220, 278)
+	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 135, 589, 296)
 )
 
+// fixedRuns have no strays, which would take most of their time.
 func fixedRuns(opts Options, seeds ...uint64) (runs []Options) {
+	for _, kind := range faultKinds {
+		if opts.Simulated || !kind.simulated {
+			opts.Faults = append(opts.Faults, kind.name)
+		}
+	}
 	for _, opts.Seed = range seeds {
 		runs = append(runs, opts)
 	}
@@ -60,7 +67,7 @@ func TestPromisesHoldInEveryScene(t *testing.T) {
 		t.Fatal(result, err)
 	}
 	for _, kind := range sceneKinds {
-		if result.Counts.Faults[kind.name] == 0 {
+		if kind.scope == 0 && result.Counts.Faults[kind.name] == 0 {
 			t.Errorf("%q was not played", kind.name)
 		}
 	}
@@ -110,13 +117,51 @@ func TestPromisesHoldInGroups(t *testing.T) {
 	}
 }
 
+// The seed deals a stray that can lock, and that is first at restarted nodes.
+func TestCorrectClientsOutlastAStray(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes about 15 s")
+	}
+	t.Parallel()
+	result, err := Run(t.Context(), Options{Seed: 17, Duration: 3 * time.Second, Simulated: true, Faults: []string{"stray list"}, Client: withoutRace(t)})
+	if t.Log(result.Counts); err != nil || len(result.Violations) > 0 {
+		t.Fatal(result, err)
+	}
+	if len(result.Counts.Recoveries) == 0 || result.Counts.Events["leases of strays"] == 0 {
+		t.Error("no recovery was judged beside a stray that had locked")
+	}
+}
+
+func TestUndisturbedFaultHasTheRunToItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &run{ledger: newLedger()}
+		for client := range clients {
+			r.ledger.lastGrant[client] = time.Hour
+		}
+		leave, entered := r.takeFloor(flush), make(chan func(), 1)
+		go func() { entered <- r.takeFloor(strayKinds[0]) }()
+		if time.Sleep(time.Second); len(entered) > 0 || r.takeFloor(flush) != nil {
+			t.Fatal("it began beside another fault, or another began while it waited")
+		}
+		leave()
+		leave = <-entered
+		go func() { entered <- r.takeFloor(groupKinds[0]) }()
+		if time.Sleep(time.Second); len(entered) > 0 {
+			t.Fatal("a group's fault began beside it")
+		}
+		if leave(); <-entered == nil {
+			t.Fatal("the group's fault was skipped")
+		}
+	})
+}
+
 func TestEachTopologyHasOnlyItsOwnFaults(t *testing.T) {
 	for topology, want := range map[string]map[string]bool{
-		Plain:      {"flush": true, "failover": false},
-		"sentinel": {"partition": true, "lose a Sentinel": true, "reshard": false, "crash": false},
-		"cluster":  {"reshard": true, "lose a Sentinel": false},
+		Plain:      {"flush": true, "stray list": true, "failover": false},
+		"sentinel": {"partition": true, "lose a Sentinel": true, "recreate a Sentinel": true, "stray guard": true, "reshard": false, "crash": false},
+		"cluster":  {"reshard": true, "stall a hand-over": true, "move a member": true, "lose a Sentinel": false},
 		"mixed":    {"crash": true, "reshard": true, "lose a Sentinel": true, "flush": false},
-		"cache":    {"evict": true, "kill a client": true, "crash": false, "failover": false},
+		"cache":    {"evict": true, "kill a client": true, "stray list": false, "crash": false, "failover": false},
 	} {
 		p := newPlan(Options{Duration: 5 * time.Minute, Topology: topology})
 		faults := slices.Concat(append(p.tracks, p.faults)...)

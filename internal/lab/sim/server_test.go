@@ -123,6 +123,28 @@ func TestRandomCommandsAreAnsweredAsByRedis(t *testing.T) {
 	}
 }
 
+func TestBackupIsRestoredAsByRedis(t *testing.T) {
+	twin := newTwin(t)
+	run := func(commands ...string) {
+		for _, command := range commands {
+			twin.agree(command, func(do doFunc) string { return describe(do, strings.Fields(command)...) })
+		}
+	}
+	run("SET a old PX 2000000", "HSET b f old", "ZADD c 0 old")
+	var restores []func() error
+	for _, n := range []cluster.Commander{twin.simulated, twin.genuine} {
+		backup, err := cluster.Dump(n)
+		must(t, err)
+		restores = append(restores, func() error { return backup.Restore(n) })
+	}
+	run("SET a new", "HSET b g new", "DEL c", "SET d new", "DUMP e", "RESTORE a 0 junk", "RESTORE e 0 junk")
+	must(t, errors.Join(restores[0](), restores[1]()))
+	run("KEYS *", "GET a", "PTTL a", "HGETALL b", "PTTL b", "ZRANGE c 0 -1")
+	if value, _ := redis.String(twin.genuine.Do("GET", "a")); value != "old" {
+		t.Errorf("got %q, want the old value", value)
+	}
+}
+
 func TestScriptsRunAsInRedis(t *testing.T) {
 	twin := newTwin(t)
 	for _, script := range []string{
