@@ -65,6 +65,9 @@ type NodeHealth struct {
 	Role           string // "master" or "replica".
 	EvictionPolicy string
 	CanEvict       bool
+	// HidesReplication reports that INFO has no master_replid. A failover behind the address then shows
+	// only if the run_id changes. If that stays the same too, the server is not safe as the only node.
+	HidesReplication bool
 	// ChannelErr is the node's refusal of the client's channel. Locks work
 	// without it, but waiters have to poll.
 	ChannelErr error
@@ -268,6 +271,7 @@ func (p *partition) nodeHealth(ctx context.Context, v *voter.Voter) NodeHealth {
 	facts := v.Facts()
 	health.Server, health.Version, health.Role = facts.Server, facts.Version, facts.Role
 	health.EvictionPolicy, health.CanEvict = facts.Policy, facts.CanEvict()
+	health.HidesReplication = facts.TellsUptime && facts.ReplicationID == ""
 	return health
 }
 

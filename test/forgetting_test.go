@@ -132,11 +132,7 @@ func TestFlushOfAMajorityAdmitsNoRival(t *testing.T) {
 
 func TestEveryKeyDeletedByPatternAdmitsNoRival(t *testing.T) {
 	t.Parallel()
-	loss{nodes: 1, strike: func(s *Servers) {
-		for _, key := range s.Keys(0) {
-			s.Do(0, "DEL", key)
-		}
-	}}.admitsNoRival(t)
+	loss{nodes: 1, strike: deleteEveryKey}.admitsNoRival(t)
 }
 
 // deleting returns a step that deletes, on a majority, the lock keys or the crowds or both.

@@ -70,6 +70,10 @@ func findings(health redlock.Health, guard time.Duration, partitions int) []find
 		if problem := evictionProblem(n); problem != "" {
 			note(problem, "set maxmemory-policy noeviction, or keep its memory use far below maxmemory", n.Addr)
 		}
+		if n.HidesReplication && len(health.Nodes) == 1 {
+			note("hides its replication, so it is unsafe as the only node unless a failover changes its run_id",
+				"compare run_id in INFO before and after a test failover; if it stays, use three independent nodes", n.Addr)
+		}
 		if n.ChannelErr != nil {
 			note("refuses the client's channel, so waiters poll and get the lock later",
 				"allow the user SUBSCRIBE, PUBLISH and the channels &PREFIX*", n.Addr)

@@ -36,7 +36,7 @@ type View struct {
 	eras       []uint32 // By node: the Era that began with its life.
 	addrs      []string
 	partitions int
-	inUse      bool // A node has said that clients with our list are locking.
+	inUseAt    time.Duration // When a check-in last left that found clients with our list locking, or -Never.
 }
 
 // OtherList is a list in use that differs from ours in its nodes, its guard or its partitions.
@@ -122,12 +122,12 @@ type site struct {
 	lists       map[string]listing // What its node has said are in use.
 	answeredAt  time.Duration      // When the latest check-in that it answered was sent.
 	clockOffset time.Duration
-	inUse       bool // As in the View.
+	inUse       bool // Its answer says that clients with our list are locking.
 }
 
 type listing struct {
 	wire.ListInUse
-	since, until time.Duration // When its clients began to lock, and when it would lapse.
+	since, until time.Duration // When its clients began to lock, less the nodes' rounding, and when it would lapse.
 	current      bool          // The node's latest answer had it.
 	era          uint32        // That of the node's life which had it.
 }
@@ -169,7 +169,7 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 		}
 	}
 	for _, list := range reply.Others {
-		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used, now.Mono + list.Left, true, s.era}
+		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, s.era}
 	}
 	s.lists = lists
 	guards := len(p.View().Guards)
@@ -205,7 +205,8 @@ func (p *Panel) list() wire.List {
 func (p *Panel) updateView() {
 	now, guard := p.settings.Now().Mono, p.settings.Guard
 	view := &View{Knowledge: voter.Knowledge{Guard: guard, CheckedIn: p.checkedIn, Era: p.era}, Rule: claim.Rule{Nodes: len(p.Voters)}}
-	view.partitions, view.CalledAt, view.Guards = p.settings.Partitions, -claim.Never, []voter.Guard{{Length: guard, Since: -claim.Never}}
+	view.partitions, view.CalledAt, view.inUseAt = p.settings.Partitions, -claim.Never, -claim.Never
+	view.Guards = []voter.Guard{{Length: guard, Since: -claim.Never}}
 	established := slices.Repeat([]time.Duration{-claim.Never}, len(p.sites))
 	others := map[string]OtherList{}
 	note := func(other OtherList) {
@@ -235,7 +236,9 @@ func (p *Panel) updateView() {
 		if s.lifted != nil && now-s.lifted.At < 2*guard {
 			view.Lifted = append(view.Lifted, *s.lifted)
 		}
-		view.inUse = view.inUse || s.inUse
+		if s.inUse {
+			view.inUseAt = max(view.inUseAt, s.answeredAt)
+		}
 		silent := now-s.answeredAt > guard+voter.Interval(guard)
 		maps.DeleteFunc(s.lists, func(_ string, l listing) bool { return l.until <= now && (silent || !l.current) })
 		for _, l := range s.lists {

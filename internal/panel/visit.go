@@ -26,7 +26,7 @@ var (
 
 // tenure is what a checker knows of one spell of locking.
 type tenure struct {
-	listedAt  claim.Instant // When it first wrote the list, or zero.
+	listedAt  claim.Instant // When the dials began after which it first wrote the list, or zero.
 	lockedAt  claim.Instant // When its latest check-in began.
 	aware     bool          // It has seen the other lists.
 	witnessed bool          // See witness.go.
@@ -57,7 +57,12 @@ func (c *checker) planVisit(use use, began claim.Instant, workWaits bool, unwitn
 	if v.obstacle = voter.Unlisted(cmp.Or(v.obstacle, unwitnessed)); v.obstacle != nil {
 		return v
 	}
-	c.listedAt = cmp.Or(c.listedAt, began)
+	if c.listedAt == (claim.Instant{}) {
+		c.listedAt = began
+		for _, v := range c.Voters {
+			c.listedAt = claim.Earlier(c.listedAt, v.Dialled(began))
+		}
+	}
 	v.Used = -c.listedAt.Left(c.settings.Now())
 	if workWaits && !c.aware {
 		v.Manner = wire.Unaware

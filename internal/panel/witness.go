@@ -64,7 +64,10 @@ func (c *checker) hearWitnesses(ctx context.Context, use use, testimonies <-chan
 	if len(c.witnesses) == 0 {
 		return nil
 	}
-	inUse := func() bool { return slices.ContainsFunc(c.witnesses, func(w *Panel) bool { return w.View().inUse }) }
+	lately := c.settings.Now().Mono - voter.Interval(c.settings.Guard)
+	inUse := func() bool {
+		return slices.ContainsFunc(c.witnesses, func(w *Panel) bool { return w.View().inUseAt > lately })
+	}
 	heard := c.gatherTestimonies(ctx, testimonies, func() bool { return use != locking || inUse() })
 	if use != locking || c.witnessed {
 		return nil

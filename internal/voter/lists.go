@@ -45,6 +45,16 @@ func (v *Voter) hearLists(now claim.Instant, r *wire.ListsReply) {
 	}
 }
 
+// Dialled returns when the dial began on which the node's answers could count now, or else now.
+func (v *Voter) Dialled(now claim.Instant) claim.Instant {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.mayMove() && v.confirmed.Add(v.settings.CheckInLasts).After(now) {
+		return claim.Earlier(v.confirmed, now)
+	}
+	return now
+}
+
 // GiveUpPlace has our list come to the node as a new one, unless other clients keep it there.
 func (v *Voter) GiveUpPlace() {
 	v.mu.Lock()

@@ -33,15 +33,15 @@ type Knowledge struct {
 	Era uint32
 }
 
-// Guard is that of some clients, which have been locking since that monotonic time.
+// Guard is that of some clients, which lock on servers that they have dialled since that monotonic time.
 type Guard struct{ Length, Since time.Duration }
 
-// after returns when those clients' deadlines from before that time are over. They have none from before they began.
-func (g Guard) after(at time.Duration) time.Duration {
+// after returns when those clients' deadlines are over on a server that was gone at that time, if they can have used it for extra longer.
+func (g Guard) after(at, extra time.Duration) time.Duration {
 	if at < g.Since {
 		return -claim.Never
 	}
-	return at + g.Length
+	return at + extra + g.Length
 }
 
 // Server is one run of a server, and the monotonic time at which the client first dialled it.
@@ -111,11 +111,11 @@ func (v *Voter) fullGuardEnd(k *Knowledge) time.Duration {
 		switch {
 		case v.settings.NoGuard:
 		case v.past.Cause != wire.CauseRestart:
-			end = max(end, g.after(v.forgotAt+Interval(g.Length)))
+			end = max(end, g.after(v.forgotAt, Interval(g.Length)))
 		case v.past.Found < g.Length: // A young server may have run for a while before it took the address.
-			end = max(end, g.after(v.forgotAt+max(v.past.Found, 0)))
+			end = max(end, g.after(v.forgotAt+max(v.past.Found, 0), 0))
 		default:
-			end = max(end, g.after(v.forgotAt))
+			end = max(end, g.after(v.forgotAt, 0))
 		}
 	}
 	return end
@@ -129,7 +129,7 @@ func (v *Voter) fullTrialEnd(k *Knowledge) time.Duration {
 		return end
 	}
 	for _, g := range k.Guards {
-		end = max(end, g.after(v.trialAt+Interval(g.Length)))
+		end = max(end, g.after(v.trialAt, Interval(g.Length)))
 	}
 	return end
 }

@@ -1,0 +1,211 @@
+package test
+
+// One client's wrong settings, and an operator's harmless commands, must not stop everybody.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/lab/cluster"
+	. "github.com/redlock/redlock/internal/lab/harness"
+)
+
+// The stray shares only the first node with the others, and is the first to reach it after its restart.
+func TestStrayWithAWrongListIsTheOneRefusedAfterARestart(t *testing.T) {
+	t.Parallel()
+	SideBySide(t, map[string]bool{"it retries": false, "it starts again and again": true}, func(t *testing.T, fresh bool) {
+		s := Start(t, 5, OldNodes())
+		right, wrong := shortLived, shortLived
+		right.Nodes, wrong.Nodes = s.List(0, 1, 2), s.List(0, 3, 4)
+		incumbent, links := s.ConnectBehind(right)
+		lease := Lock(t, incumbent.Mutex("held"))
+		stray := s.Client(wrong)
+		try := func(name string) error {
+			if fresh {
+				Must(t, stray.Close())
+				stray = s.Client(wrong)
+			}
+			got, err := stray.Mutex(name).TryLock(Bounded(t))
+			if err == nil {
+				return got.Unlock(t.Context())
+			}
+			return err
+		}
+		WantText(t, try("stray"), s.List(0, 1, 2, 3, 4)...)
+
+		links[0].Partition()
+		Must(t, s.Node(0).Restart())
+		for range 5 {
+			_ = try("stray") // A new process cannot know of the others now.
+			time.Sleep(100 * time.Millisecond)
+		}
+		links.Heal()
+		AwaitFinding(t, incumbent, 0, "restart guard")
+		Eventually(t, "the others lock on every node", func() bool {
+			health, err := incumbent.Health(Bounded(t))
+			_ = try("stray")
+			return err == nil && health.Voting == 3
+		})
+		for range 10 { // Longer than a list lasts.
+			WantErr(t, try("stray"), redlock.ErrNoQuorum)
+			Unlock(t, TryLock(t, incumbent.Mutex("job")), TryLock(t, s.Client(right).Mutex("new")))
+			time.Sleep(Promptly)
+		}
+		if !fresh {
+			Must(t, lease.Err())
+		}
+	})
+}
+
+// The nodes have been up for a day. The stray's process dies, so it takes nothing back.
+func TestFailedCallWithAVeryLongGuardBindsNobody(t *testing.T) {
+	t.Parallel()
+	s := StartGuarded(t, 3, OldNodes())
+	incumbent := s.Connect(shortLived)
+	lease := s.Occupy(incumbent, "held")
+	links, err := s.NewLinks()
+	Must(t, err)
+	t.Cleanup(links.Heal)
+	stray := s.Client(s.Behind(links, redlock.Config{RestartGuard: 30 * time.Hour}))
+	WantText(t, Denial(t, stray.Mutex("job").TryLock, redlock.ErrNoQuorum), "restart guard")
+	links.Partition()
+
+	Keep(t, lease, ShortSpan)
+	Unlock(t, TryLock(t, incumbent.Mutex("job")), TryLock(t, s.Client(shortLived).Mutex("new")))
+	s.Each(s.Majority(), (*cluster.Node).Restart)
+	Unlock(t, Lock(t, incumbent.Mutex("job")))
+	links.Heal()
+}
+
+func TestLongerGuardDoesNotApplyToAnEarlierLoss(t *testing.T) {
+	t.Parallel()
+	s := Start(t, 3, OldNodes())
+	Must(t, s.Node(0).Restart())
+	incumbent := s.Connect(shortLived)
+	s.Occupy(incumbent, "held")
+	AwaitVotes(t, incumbent, 3)
+	Keep(t, Lock(t, incumbent.Mutex("meanwhile")), ShortTTL)
+
+	Lock(t, s.Client(redlock.Config{RestartGuard: 20 * time.Hour}).Mutex("stray"))
+	AwaitHealth(t, incumbent, func(health redlock.Health) bool { return len(health.OtherLists) > 0 })
+	s.Stop(1)
+	Unlock(t, TryLock(t, incumbent.Mutex("job")), TryLock(t, s.Client(shortLived).Mutex("new")))
+}
+
+func TestCommandsThatChangeNothingCauseNoGuard(t *testing.T) {
+	t.Parallel()
+	config := redlock.Config{RestartGuard: LongSpan}
+	SideBySide(t, map[string]func(*testing.T) (func() *redlock.Client, cluster.Commander){
+		"one server": func(t *testing.T) (func() *redlock.Client, cluster.Commander) {
+			s := Start(t, 1, RealNodes)
+			return func() *redlock.Client { return s.Client(config) }, s.Node(0)
+		},
+		"sentinel": func(t *testing.T) (func() *redlock.Client, cluster.Commander) {
+			g, group := startGroup(t, calm(sentinelGroup), config)
+			return func() *redlock.Client { return g.Client(config) }, masterOf(t, group, 0)
+		},
+	}, func(t *testing.T, start func(*testing.T) (func() *redlock.Client, cluster.Commander)) {
+		newClient, master := start(t)
+		client := newClient()
+		lease := Lock(t, client.Mutex("held"))
+		for i, command := range [][]any{{"REPLICAOF", "NO", "ONE"}, {"SLAVEOF", "NO", "ONE"}, {"CONFIG", "RESETSTAT"}, {"REPLICAOF", "NO", "ONE"}} {
+			_, err := master.Do(command[0].(string), command[1:]...)
+			Must(t, err)
+			Keep(t, lease, Promptly)
+			Unlock(t, TryLock(t, newClient().Mutex(fmt.Sprint("new", i))), TryLock(t, client.Mutex("job")))
+		}
+	})
+}
+
+func TestLeaseGrantedOnTrialOutlivesALoss(t *testing.T) {
+	t.Parallel()
+	restartAll := func(s *Servers) { s.Each(s.All(), (*cluster.Node).Restart) }
+	SideBySide(t, map[string]loss{
+		"planned failover":    {nodes: 1, prepare: onFirst((*cluster.Node).StartReplica), strike: onFirst((*cluster.Node).Promote)},
+		"the node restarts":   {nodes: 1, prepare: func(*Servers) {}, strike: restartAll},
+		"every node restarts": {nodes: 3, prepare: func(*Servers) {}, strike: restartAll},
+	}, func(t *testing.T, l loss) {
+		s := StartGuarded(t, l.nodes, RealNodes)
+		l.prepare(s)
+		lease := Lock(t, s.Client(roomy).Mutex("job")) // A new server's trial is a second longer than its guard.
+		l.strike(s)
+		Keep(t, lease, roomy.RestartGuard+ShortTTL)
+		AwaitKeptOut(t, lease, s.Client(roomy).Mutex("job").TryLock)
+	})
+}
+
+// Nobody is left who could end the guard early.
+func TestGuardNamesItsTrueCause(t *testing.T) {
+	t.Parallel()
+	config := redlock.Config{RestartGuard: LongSpan, NodeTimeout: ShortSpan}
+	wantCause := func(t *testing.T, newClient func(redlock.Config) *redlock.Client, event func(), cause string) {
+		first := newClient(config)
+		Unlock(t, Lock(t, first.Mutex("job")))
+		Must(t, first.Close())
+		event()
+		WantText(t, AwaitFinding(t, newClient(config), 0, "restart guard").Err, cause)
+	}
+	cases := map[string]func(*testing.T){"clean restart of a master with a replica": func(t *testing.T) {
+		s := Start(t, 1, RealNodes)
+		wantCause(t, s.Client, func() {
+			Must(t, s.Node(0).StartReplica())
+			Must(t, s.Node(0).Snapshot())
+			time.Sleep(2 * time.Second) // The uptime is read in whole seconds.
+			Must(t, s.Node(0).RestartFromSnapshot())
+		}, "restarted")
+	}}
+	for name, options := range withFailover {
+		cases["planned failover of a "+name] = func(t *testing.T) {
+			g, group := startGroup(t, options, config)
+			wantCause(t, g.Client, func() {
+				_, err := group.Switchover(homeSlot)
+				Must(t, err)
+			}, "promoted")
+		}
+	}
+	SideBySide(t, cases, func(t *testing.T, test func(*testing.T)) { test(t) })
+}
+
+func TestIdleClientWithOtherPartitionsIsNotGrantedWhileAWitnessStalls(t *testing.T) {
+	t.Parallel()
+	six := brisk
+	six.Partitions, six.NodeTimeout = 6, DefaultNodeTimeout
+	g, group := startGroup(t, threeShards, six)
+	rival, links := g.ConnectApart(six)
+	names := make([]string, 12)
+	for i := range names {
+		names[i] = fmt.Sprint("job", i)
+		Unlock(t, Lock(t, rival.Mutex(names[i])))
+	}
+	var lease *redlock.Lease
+	holder := g.Client(brisk)
+	Eventually(t, "the idle client's list has lapsed", func() bool {
+		lease, _ = holder.MultiMutex(names).TryLock(Bounded(t))
+		return lease != nil
+	})
+
+	home := masterOf(t, group, homeSlot)
+	for i, server := range group.Servers() {
+		if server == home {
+			links[i].Partition()
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), ShortSpan)
+	defer cancel()
+	Together(t, len(names), func(i int) error {
+		if _, err := rival.Mutex(names[i]).Lock(ctx); err == nil {
+			return fmt.Errorf("%s has two holders", names[i])
+		}
+		return nil
+	})
+	Must(t, lease.Err())
+	links.Heal()
+	Eventually(t, "the rival is told why", func() bool {
+		_, err := rival.Health(Bounded(t))
+		return errors.Is(err, redlock.ErrInvalid)
+	})
+}
