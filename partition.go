@@ -33,7 +33,7 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 	for _, address := range addresses {
 		c.dialers = append(c.dialers, &node.Dialer{
 			Address: address, Timeout: config.NodeTimeout, TLS: config.TLS, Dial: dial, Credentials: config.Credentials,
-			Wall: func() time.Duration { return c.engine.Now().Wall },
+			LeaseLasts: config.RestartGuard, Wall: func() time.Duration { return c.engine.Now().Wall },
 		})
 	}
 	settings := func(place wire.Place, client string) *voter.Settings {

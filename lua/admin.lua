@@ -45,6 +45,7 @@ local function bootstrap(op)
   elseif op.details[1] ~= identity then
     return {'changed'}
   elseif node.since ~= '0' or node.trial then
+    node.liftedguard = node.since ~= '0' and state.guard or node.liftedguard
     node.lifted, node.since, node.cause, node.wall = node.since ~= '0' and node.since or node.lifted, '0', '-', nil
     node.trial, node.trialwall, node.unused, node.nominated, node.vouched = nil, nil, nil, nil, nil
     state.changed = past.write(node)

@@ -42,7 +42,7 @@ while read < #plan do
   if found and found[1] ~= ARGV[#ARGV - 1] then
     return redis.error_reply(STALE)
   elseif done == 0 and string.find(ARGV[#ARGV], '/', 1, true) then -- The mode has the beats that the client has seen.
-    local age = require('now') - (found[3] and string.sub(found[3], 1, 13) or 0)
+    local age = require('now') - (found[3] and string.match(found[3], '^%d+') or 0)
     if (age >= BEAT or age < -1) and not require('beat')(found[3]) then -- Vet rounds its time up.
       return redis.error_reply(STALE)
     end

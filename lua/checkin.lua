@@ -9,14 +9,19 @@ local call, match, min, max = redis.call, string.match, math.min, math.max
 local KNOWN_CLIENTS = 8
 local LEFT_FOR = 35000 -- How long a list stays once its clients have left, at most. Their fences are then in the past.
 
--- The lists in use have one field, with a line for each, in order of arrival:
---   <stamp> <rank> <used> <used by the wall clock> <clients> <digest of the addresses> <digest of the servers, or -> <the list>
+-- The lists in use have two fields, with a line for each in both, in order of arrival:
+--   <stamp> <digest of the addresses> <digest of the servers, or -> <the list>
+--   <the same stamp> <rank> <used> <used by the wall clock> <clients>
 -- The rank is when it first came to this node, whatever the node has lost since. "Used" is when the first of its clients began
 -- to lock. Each of those has its id and a comma after a first ","; or there is only "*", once they have been too many.
-local function readLists(stored)
-  local lists = {}
-  for stamp, rank, used, wall, clients, text in string.gmatch(stored, '(%S+) (%d+) (%d+) (%d+) (%S+) ([^\n]+)') do
-    local date = dates.read(stamp)
+local function readLists(stored, ranks)
+  local lists, at = {}, 1
+  for stamp, text in string.gmatch(stored, '(%S+) ([^\n]+)') do
+    local date, ranked, rank, used, wall, clients, after = dates.read(stamp), match(ranks, '(%S+) (%d+) (%d+) (%d+) (%S+)()', at)
+    at = after or at
+    if ranked ~= stamp then -- Its writer told nothing of these.
+      rank, used, wall, clients = state.now, 0, 0, '*'
+    end
     local left = dates.left(date)
     lists[#lists + 1] = left > 0 and {
       date = date, left = left, rank = min(tonumber(rank), state.now), used = tonumber(used), wall = tonumber(wall),
@@ -26,14 +31,16 @@ local function readLists(stored)
   return lists
 end
 
-local function writeLists(lists, stored)
-  local lines = {}
+local function writeLists(lists, stored, storedRanks)
+  local lines, ranks = {}, {}
   for i, l in ipairs(lists) do
-    lines[i] = table.concat({dates.stamp(l.date), digits(l.rank), digits(l.used), digits(l.wall), l.clients, l.text}, ' ')
+    local stamp = dates.stamp(l.date)
+    lines[i] = stamp .. ' ' .. l.text
+    ranks[i] = table.concat({stamp, digits(l.rank), digits(l.used), digits(l.wall), l.clients}, ' ')
   end
-  local updated = table.concat(lines, '\n')
-  if updated ~= stored then
-    call('HSET', state.key, LAYOUT.LISTS, updated)
+  lines, ranks = table.concat(lines, '\n'), table.concat(ranks, '\n')
+  if lines ~= stored or ranks ~= storedRanks then
+    call('HSET', state.key, LAYOUT.LISTS, lines, LAYOUT.RANKS, ranks)
   end
 end
 
@@ -61,8 +68,8 @@ local function checkIn(op)
   local d = op.details
   local ask = {text = d[1], client = d[2] .. ',', used = tonumber(d[3]), rank = state.now - tonumber(d[4]), [d[5]] = true}
   ask.addresses, ask.servers = match(ask.text, '^(%S+) (%S+)')
-  local stored = call('HMGET', state.key, LAYOUT.LISTS, LAYOUT.PULSE)
-  local lists, place = readLists(stored[1] or ''), nil
+  local stored = call('HMGET', state.key, LAYOUT.LISTS, LAYOUT.PULSE, LAYOUT.RANKS)
+  local lists, place = readLists(stored[1] or '', stored[3] or ''), nil
   for i, l in ipairs(lists) do
     local addresses, servers = match(l.text, '^(%S+) (%S+)')
     place = place or (addresses == ask.addresses or servers ~= '-' and servers == ask.servers) and i or nil
@@ -89,7 +96,7 @@ local function checkIn(op)
   elseif ask.leaves and place then
     leave(ours, ask)
   end
-  writeLists(lists, stored[1] or '')
+  writeLists(lists, stored[1] or '', stored[3] or '')
   require('sweep')(op)
   return reply
 end

@@ -1,30 +1,45 @@
 -- The pulse shows whether the data has been put back to an older copy of itself, while the server ran on. The copy has
 -- the right record, so only what lies outside the data can tell: the server's counts of commands, and the clients' memory.
 --
--- It is "<time> <beats> <wipes> <restores> <time of the last restore>". Each beat adds 1, and notes how often the
--- server has run FLUSHALL or SWAPDB, and RESTORE. Those counts are "-" where a script may not read them.
+-- It is "<time> <beats> <FLUSHALLs> <FLUSHDBs> <loads> <time of the last load, or 0>". Each beat adds 1, and notes the
+-- counts, which are "-" where a script may not read them. A load is a RESTORE or a SWAPDB.
+--
+-- A load may be of other keys, and a neighbour that loads all day must cost one guard, not one for each key. So only the
+-- first of a run counts. Until the run has been quiet for a guard, the crowds have the beats too, so a load of either key shows.
 --
 -- The function takes the stored pulse, if any, and the most beats that the client has seen in this life.
 -- It returns the next pulse, and whether the data has gone back.
 
 return function(stored, now, guard, seen, asksAgain)
   local values = require('value')
-  local beats, wipes, restores, restoredAt = string.match(stored or '', '^%d+ (%d+) (%S+) (%S+) (%d+)')
+  local beats, wipes, flushes, loads, loadedAt = string.match(stored or '', '^%d+ (%d+) (%S+) (%S+) (%S+) (%d+)')
   local info = (wipes ~= '-' or asksAgain) and redis.pcall('INFO', 'commandstats')
-  local wentBack = tonumber(beats or '0') < seen
+  local loading = loadedAt and loadedAt ~= '0'
+  local wentBack = loading and redis.pcall('ZREM', KEYS[2], '~' .. beats) == 0 or tonumber(beats or '0') < seen
+  local loaded
   if type(info) == 'string' then
-    local function calls(command)
-      local _, last = string.find(info, '\ncmdstat_' .. command .. ':calls=', 1, true)
-      return last and tonumber(string.match(info, '^%d+', last + 1)) or 0
+    -- Returns the sum of the commands' calls, and whether it is above the old one.
+    local function count(old, ...)
+      local sum = 0
+      for _, command in ipairs({...}) do
+        local _, last = string.find(info, '\ncmdstat_' .. command .. ':calls=', 1, true)
+        sum = sum + (last and tonumber(string.match(info, '^%d+', last + 1)) or 0)
+      end
+      return values.digits(sum), sum > (tonumber(old or '') or sum)
     end
-    local wiped, restored = calls('flushall') + calls('swapdb'), calls('restore')
-    wentBack = wentBack or wiped > (tonumber(wipes or '') or wiped)
-    if restored > (tonumber(restores or '') or restored) then
-      -- It may have been for other keys. A neighbour that restores all day must cost one guard, and not one for each key.
-      wentBack, restoredAt = wentBack or math.abs(now - tonumber(restoredAt)) > guard, values.digits(now)
-    end
-    wipes, restores = values.digits(wiped), values.digits(restored)
+    local wiped, flushed
+    wipes, wiped = count(wipes, 'flushall')
+    flushes, flushed = count(flushes, 'flushdb')
+    loads, loaded = count(loads, 'restore', 'swapdb')
+    wentBack = wentBack or wiped or loaded and (flushed or not loading)
   end
   beats = values.digits(tonumber(beats or '0') + 1)
-  return table.concat({values.time(now), beats, wipes or '-', restores or '-', restoredAt or '0'}, ' '), wentBack
+  loadedAt = loaded and values.digits(now) or loading and math.abs(now - tonumber(loadedAt)) <= guard and loadedAt or '0'
+  if wentBack then
+    redis.pcall('ZREMRANGEBYLEX', KEYS[2], '[~', '+') -- The copy may have brought its own beats.
+  end
+  if loadedAt ~= '0' then
+    redis.pcall('ZADD', KEYS[2], '0', '~' .. beats)
+  end
+  return table.concat({values.time(now), beats, wipes or '-', flushes or '-', loads or '-', loadedAt}, ' '), wentBack
 end

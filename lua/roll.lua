@@ -10,6 +10,7 @@
 --   dropped     a stamp of when an entry last ran out
 --   least, most the shortest and the longest check-in interval of its clients
 --   lag         how far the slowest clock of those copies' clients is behind the node's
+--   holds       until when, by the node's clock, an entry has lasted for keys that outlive its client's check-ins
 --   copied      "1" once a copy has been given
 --   audit, audited   where in the names, and when, dead clients were last looked for
 -- The names have a field of their own, which most check-ins do not read. So have their latest changes.
@@ -157,6 +158,9 @@ local function enter(roll, ask, entry, life)
   end
   entry.date = dates.cover(dates.lasting(life > 0 and life or state.guard), not ask.leaves and entry.date or nil)
   entry.number, entry.date.flag = ask.number, state.mark
+  if life > state.guard + ask.interval then
+    roll.holds = math.max(tonumber(roll.holds or '0'), entry.date.node)
+  end
 end
 
 -- Does what the message of a client asks, and fills in the reply.

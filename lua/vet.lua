@@ -31,8 +31,8 @@ local time = call('TIME')
 local now, interval = tonumber(time[1]) * 1000 + math.ceil(tonumber(time[2]) / 1000), math.max(guard / 6, 1000)
 local since, cause = math.min(tonumber(node.since), now), node.cause -- A date in the future restarts from now.
 local sameRun, begins, lost = node.run == run, not node.life, not node.life -- Whether a new life begins, and for a loss.
-local held = call('HMGET', KEYS[1], LAYOUT.PULSE, LAYOUT.ADDRESSES, LAYOUT.LISTS, LAYOUT.NAMES)
-local pulse, addresses, hasRoll = held[1], sameRun and held[2] or '', (held[4] or '') ~= ''
+local held = call('HMGET', KEYS[1], LAYOUT.PULSE, LAYOUT.ADDRESSES, LAYOUT.LISTS, LAYOUT.ROLL)
+local pulse, addresses = held[1], sameRun and held[2] or ''
 local lastUsed = tonumber(string.match(pulse or node.since, '^%d+'))
 
 -- The first cause stands, so the most telling come first.
@@ -65,18 +65,20 @@ local function checkOtherRun()
   end
 end
 
--- A master that was replaced and is chosen again shows only a REPLICAOF NO ONE, which some operators send all day. So that
--- needs a second sign: the Sentinels' term has changed or is hidden, or the node's clients went away without a word.
+-- A master that was replaced and is chosen again shows only a REPLICAOF NO ONE, which some operators send all day.
+-- So that needs a second sign: the Sentinels' term has changed, or is hidden.
+local isTerm = term ~= '-' and term ~= '='
 local function isChosenAgain()
-  local repointed = sameRun and tonumber(swaps) > tonumber(node.swaps or swaps)
-  return repointed and (term == '-' or term ~= '=' and term ~= node.term or hasRoll and now - lastUsed > interval)
+  local repointed = sameRun and swaps ~= (node.swaps or swaps)
+  return repointed and (term == '-' or isTerm and term ~= node.term or not pulse)
 end
 
 local function isInUse()
+  local usedUntil = tonumber(fields.read(held[4] or '').holds or '0')
   for listedUntil in string.gmatch('\n' .. (held[3] or ''), '\n(' .. string.rep('%d', 13) .. ')') do
-    hasRoll = hasRoll or tonumber(listedUntil) > now
+    usedUntil = math.max(usedUntil, tonumber(listedUntil))
   end
-  return hasRoll
+  return usedUntil > now
 end
 
 -- The client knew other data here. A restart explains that, unless the old server still runs, or this one looked unused
@@ -96,7 +98,7 @@ end
 if uptime >= 0 then
   checkOtherRun()
   if isChosenAgain() then
-    forgot(node.term and 'promotion' or 'loss') -- Format 1 counted SWAPDB too, and had no term.
+    forgot(pulse and 'promotion' or 'loss') -- Data that has just been converted has no pulse to show a SWAPDB.
   end
   local wentBack
   pulse, wentBack = require('pulse')(pulse, now, guard, 0, true)
@@ -128,8 +130,8 @@ if uptime >= 0 or not stored then -- Otherwise, whoever wrote it knew at least a
   node.wall = since == tonumber(node.since) and node.wall or since > 0 and wall - (now - since) or nil
   node.since, node.cause, node.run, node.member, node.behind = since, cause, run, member ~= '-' and member or nil, nil
   node.promotion = promotion ~= '-' and promotion or node.promotion -- Redis clears it in time; that is no change.
-  if begins or tonumber(swaps) < tonumber(node.swaps or math.huge) or term ~= '=' and term ~= node.term then
-    node.swaps, node.term = swaps, term ~= '=' and term or node.term
+  if begins or not node.swaps or isTerm and term ~= node.term then
+    node.swaps, node.term = swaps, isTerm and term or node.term
   end
 end
 node.trial = node.trial and math.min(tonumber(node.trial), now)
@@ -139,6 +141,7 @@ if begins then
   call('HDEL', KEYS[1], LAYOUT.ROLL, LAYOUT.NAMES, LAYOUT.CHANGES, LAYOUT.MISSING)
 end
 if fields.write(node) ~= stored then
+  call('HDEL', KEYS[1], '~') -- A full server refuses a script's first write, unless it is one like this.
   digest = past.write(node)
 end
 if uptime >= 0 then -- A server that cannot write still answers reads.
@@ -164,4 +167,5 @@ return {
   node.unused or '0', node.vouched and node.nominated or '',
   node.life, digits(tonumber(node.lives)), age(node.called, node.calledwall),
   node.cause == 'restart' and node.found and digits(tonumber(node.found)) or '-1', string.match(held[1] or '', ' (%d+)') or '0',
+  node.liftedguard or '0',
 }

@@ -47,6 +47,7 @@ func TestLocksGoOnWhileTwoOfThreeSentinelsAreDown(t *testing.T) {
 		"they are silent": (*cluster.Member).Hang,
 	}, func(t *testing.T, fail func(*cluster.Member) error) {
 		g, group := startGroup(t, calm(sentinelGroup), brisk)
+		outliveGuard(t, brisk, group.Servers()...)
 		lease := Lock(t, g.Client(brisk).Mutex("job"))
 		Must(t, errors.Join(fail(group.Sentinels()[1]), fail(group.Sentinels()[2])))
 		newcomer := g.Client(listing(brisk, group.Sentinels()[0].Addr()))

@@ -95,15 +95,21 @@ func TestYoungServerThatTakesTheAddressAdmitsNoRival(t *testing.T) {
 
 func TestSpareThatWasLookedAtIsOnTrialWhenItTakesAnAddress(t *testing.T) {
 	t.Parallel()
+	SideBySide(t, map[string]bool{"by doctor": false, "by a client that locked and died": true}, spareTakesAnAddress)
+}
+
+func spareTakesAnAddress(t *testing.T, killed bool) {
 	d := newDirectory(t, "a.test:6379", "b.test:6379", "c.test:6379")
 	config := shortLived
 	config.Nodes = []string{d.spare().Addr()}
-	doctor := d.Connect(config)
-	AwaitHealth(t, doctor, func(health redlock.Health) bool { return health.Nodes[0].TrialLeft == 0 })
-	Must(t, doctor.Close())
+	visitor, way := d.ConnectBehind(config)
+	if killed {
+		Unlock(t, Lock(t, visitor.Mutex("smoke test")))
+	}
+	way.Partition()
 
 	holder, links := d.connect(shortLived)
-	AwaitVotes(t, holder, 3)
+	Keep(t, Lock(t, holder.Mutex("meanwhile")), ShortSpan+2*time.Second) // The spare's first trial, and any list there, is over.
 	links[2].Partition()
 	lease := Lock(t, holder.Mutex("job"))
 	links.Partition()

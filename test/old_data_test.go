@@ -4,7 +4,6 @@ package test
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -85,22 +84,72 @@ func TestClientThatHasSeenNewerDataDoesNotBelieveOlder(t *testing.T) {
 	WantAfter(t, Lock(t, rival.Mutex("job")), lease)
 }
 
-func TestNeighbourThatRestoresKeysAllDayCostsOneGuard(t *testing.T) {
+// neighbourLoads each return a step of another program on the same server.
+var neighbourLoads = map[string]func(*Servers) func(){
+	"RESTORE": func(s *Servers) func() {
+		s.Do(0, "SET", "theirs", "page")
+		payload := s.Do(0, "DUMP", "theirs")
+		return func() { s.Do(0, "RESTORE", "theirs", 0, payload, "REPLACE") }
+	},
+	"SWAPDB": func(s *Servers) func() { return func() { s.Do(0, "SWAPDB", 5, 6) } },
+}
+
+// startLoading returns once the guard for a neighbour's first load is over.
+func startLoading(s *Servers, client *redlock.Client, neighbour func(*Servers) func()) (load func()) {
+	s.T.Helper()
+	AwaitRemembered(s.T, client)
+	load = neighbour(s)
+	load()
+	AwaitFinding(s.T, client, 0, "keys were restored")
+	Unlock(s.T, Lock(s.T, client.Mutex("the guard is over")))
+	return load
+}
+
+func TestNeighbourThatLoadsKeysAllDayCostsOneGuard(t *testing.T) {
 	t.Parallel()
-	s := Start(t, 1, OldNodes())
-	client := s.Connect(redlock.Config{})
-	AwaitRemembered(t, client)
-	s.Do(0, "SET", "theirs", "page")
-	payload := s.Do(0, "DUMP", "theirs")
-	restore := func() { s.Do(0, "RESTORE", "theirs", 0, payload, "REPLACE") }
-	restore()
-	AwaitFinding(t, client, 0, "keys were restored")
-	Unlock(t, Lock(t, client.Mutex("job")))
-	for i := range 20 {
+	SideBySide(t, neighbourLoads, func(t *testing.T, neighbour func(*Servers) func()) {
+		s := Start(t, 1, OldNodes())
+		var clock Clock
+		client := s.ConnectOn(&clock, redlock.Config{})
+		load := startLoading(s, client, neighbour)
+		Must(t, client.Close())
+		for range 5 { // A job that runs once an hour.
+			load()
+			s.StepClocks(s.All(), time.Hour)
+			clock.Step(time.Hour)
+			client = s.ClientOn(&clock, redlock.Config{})
+			Unlock(t, TryLock(t, client.Mutex("job")))
+			Must(t, client.Close())
+		}
+	})
+}
+
+func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
+	t.Parallel()
+	restoreOnly := func(key string) func(*Servers) func() {
+		return func(s *Servers) func() {
+			payload := s.Do(0, "DUMP", key)
+			time.Sleep(betweenBeats)
+			return func() { s.Do(0, "RESTORE", key, 0, payload, "REPLACE") }
+		}
+	}
+	SideBySide(t, map[string]func(*Servers) func(){
+		"the hash": restoreOnly("_redlock:fences"), "the crowds": restoreOnly("_redlock:crowds"),
+		"all, after FLUSHDB": func(s *Servers) func() {
+			backup := dump(s)
+			return func() { s.Do(0, "FLUSHDB"); Must(s.T, backup.Restore(s.Node(0))) }
+		},
+	}, func(t *testing.T, backUp func(*Servers) func()) {
+		s := Start(t, 1, OldNodes())
+		holder, links := s.ConnectBehind(redlock.Config{})
+		startLoading(s, holder, neighbourLoads["RESTORE"])
+		restore := backUp(s)
+		lease := Lock(t, holder.Mutex("job"))
+		links.Partition()
 		restore()
 		time.Sleep(betweenBeats)
-		Unlock(t, TryLock(t, client.Mutex("job")), TryLock(t, s.Client(redlock.Config{}).Mutex(fmt.Sprint("new", i))))
-	}
+		WantKeptOut(t, lease, s.Client(redlock.Config{}).Mutex("job").TryLock, redlock.ErrNoQuorum)
+	})
 }
 
 // With the scripts gone too, nothing tells a new client that the server was ever used.

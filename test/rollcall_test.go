@@ -94,6 +94,15 @@ func TestLocksComeBackAfterThePauseAndEveryKindKeepsItsLease(t *testing.T) {
 	})
 }
 
+func TestFirstLeaseAfterAWholeGuardIsKept(t *testing.T) {
+	forEachLoss(t, func(t *testing.T, s *Simulation, prepare, strike func()) {
+		prepare()
+		strike()
+		lease, _ := waitFor(s, s.Connect(redlock.Config{Nodes: s.Addrs()[:1]}), "job")
+		Keep(t, lease, DefaultTTL)
+	})
+}
+
 func TestSecondLossDuringTheGuardIsAsQuick(t *testing.T) {
 	Simulate(t, func(t *testing.T, s *Simulation) {
 		holder, rival := member(s, "holder"), member(s, "rival")

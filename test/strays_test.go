@@ -81,6 +81,57 @@ func TestFailedCallWithAVeryLongGuardBindsNobody(t *testing.T) {
 	links.Heal()
 }
 
+// keepTrying has a client call TryLock twice a second until the test ends.
+func keepTrying(t *testing.T, client *SimulatedClient) {
+	go func() {
+		for ctx := t.Context(); ctx.Err() == nil; {
+			if lease, err := client.Mutex("stray").TryLock(ctx); err == nil {
+				_ = lease.Unlock(ctx)
+			}
+			select {
+			case <-time.After(Promptly):
+			case <-ctx.Done():
+			}
+		}
+	}()
+}
+
+func TestVeryLongGuardThatStartsWhileTheNodeIsDownBindsNobody(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		stray := s.Connect(redlock.Config{Nodes: s.Addrs()[:1], RestartGuard: 30 * time.Hour})
+		s.Node(0).Stop()
+		keepTrying(t, stray)
+		s.Pass(ShortSpan)
+		restart(s)
+		s.Pass(ShortSpan)
+		wantPause(s, s.Connect(redlock.Config{Nodes: s.Addrs()[:1]}), 0, DefaultTTL)
+	})
+}
+
+func TestStrayThatReachesNoMajorityBindsNobody(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		keepTrying(t, s.Connect(redlock.Config{Nodes: []string{s.Addrs()[0], "mistyped:6379", "mistyped:6380"}}))
+		s.Pass(ShortSpan)
+		TryLock(t, s.Connect(redlock.Config{}).Mutex("job"))
+	})
+}
+
+func TestStrayWhoseListHasLapsedComesBackAsANewcomer(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		stray := member(s, "stray")
+		stray.Cut(0)
+		keepTrying(t, stray)
+		s.Pass(2 * DefaultTTL)
+		right := s.Connect(redlock.Config{})
+		lease := Lock(t, right.Mutex("job"))
+		stray.Cut()
+		for range 20 {
+			Keep(t, lease, ShortSpan)
+			Unlock(t, TryLock(t, right.Mutex("free")))
+		}
+	})
+}
+
 func TestLongerGuardDoesNotApplyToAnEarlierLoss(t *testing.T) {
 	t.Parallel()
 	s := Start(t, 3, OldNodes())
@@ -121,6 +172,30 @@ func TestCommandsThatChangeNothingCauseNoGuard(t *testing.T) {
 	})
 }
 
+func TestRepeatedReplicaOfCostsNoGuardAfterAClientHasDied(t *testing.T) {
+	t.Parallel()
+	s := Start(t, 1, RealNodes)
+	dying, links := s.ConnectBehind(shortLived)
+	Unlock(t, Lock(t, dying.Mutex("job")))
+	links.Partition()
+	s.Do(0, "REPLICAOF", "NO", "ONE")
+	time.Sleep(ShortSpan / 2) // More than its interval.
+	TryLock(t, s.Client(shortLived).Mutex("another"))
+}
+
+// Only one of them knows the Sentinels' term.
+func TestClientsOfTheSentinelsAndOfTheMasterItselfStartNoGuardForEachOther(t *testing.T) {
+	t.Parallel()
+	g, group := startGroup(t, calm(sentinelGroup), roomy)
+	master, direct := masterOf(t, group, homeSlot), roomy
+	direct.Nodes = []string{master.Addr()}
+	Lock(t, g.Client(roomy).Mutex("held"))
+	for i, config := range []redlock.Config{direct, roomy, direct, roomy} {
+		order(t, master, "REPLICAOF", "NO", "ONE")
+		TryLock(t, g.Client(config).Mutex(fmt.Sprint("job", i)))
+	}
+}
+
 func TestLeaseGrantedOnTrialOutlivesALoss(t *testing.T) {
 	t.Parallel()
 	restartAll := func(s *Servers) { s.Each(s.All(), (*cluster.Node).Restart) }
@@ -132,6 +207,9 @@ func TestLeaseGrantedOnTrialOutlivesALoss(t *testing.T) {
 		s := StartGuarded(t, l.nodes, RealNodes)
 		l.prepare(s)
 		lease := Lock(t, s.Client(roomy).Mutex("job")) // A new server's trial is a second longer than its guard.
+		if l.nodes == 1 { // A newcomer's lease is too short to outlive a failover. Several nodes remember nobody while on trial.
+			AwaitRenewal(t, lease, time.Now().Add(Pause+ShortTTL))
+		}
 		l.strike(s)
 		Keep(t, lease, roomy.RestartGuard+ShortTTL)
 		AwaitKeptOut(t, lease, s.Client(roomy).Mutex("job").TryLock)

@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -19,13 +20,12 @@ const maxFenceLead = time.Minute
 // as if it had been waited out, and then run at half speed until the clock catches up.
 // The node's clock dates the start, within limits, so that all clients agree on it.
 func (p *Partition) fenceLead(now claim.Instant) (floor uint64, clock claim.Instant) {
-	lead := min(p.Engine.Guard, maxFenceLead)
 	if clock = now; now.Wall > wire.LastWall {
 		return 0, claim.Instant{}
 	}
 	clock.Wall -= p.ClockAhead()
 	for _, lifted := range p.View().Lifted {
-		age := now.Mono - lifted.At
+		age, lead := now.Mono-lifted.At, min(cmp.Or(lifted.Guard, p.Engine.Guard), p.Engine.Guard, maxFenceLead)
 		start := claim.Instant{Wall: min(max(lifted.ByNode, now.Wall-age-lead/2), now.Wall-age+lead/2) + lead}
 		floor, clock.Wall = max(floor, start.Microseconds()-1), max(clock.Wall, start.Wall+age/2)
 	}

@@ -34,6 +34,8 @@ type Dialer struct {
 	Dial    func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Credentials is asked with Address.Addr, for every server but a Sentinel.
 	Credentials func(ctx context.Context, addr string) (user, password string, err error)
+	// LeaseLasts is how long a lease can outlast the server that granted it.
+	LeaseLasts time.Duration
 	// Wall, if set, is the wall clock in place of the machine's.
 	Wall func() time.Duration
 

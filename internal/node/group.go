@@ -89,12 +89,13 @@ type survey struct {
 	redials   int
 	opinions  []*opinion
 	// strangers answered at a member's address, but no member knows them. The address may be another group's by now.
-	strangers []*opinion
-	failures  map[string]error  // By address.
-	runs      map[string]string // The run_id at each address, where Sentinels name one master differently.
-	changed   chan struct{}     // Closed and replaced at each answer.
-	seen      tally             // The group's, when it began.
-	standIn   standIn
+	strangers  []*opinion
+	failures   map[string]error  // By address.
+	runs       map[string]string // The run_id at each address, where Sentinels name one master differently.
+	changed    chan struct{}     // Closed and replaced at each answer.
+	seen       tally             // The group's, when it began.
+	standIn    standIn
+	leaseLasts time.Duration // The Dialer's.
 }
 
 // Group returns the sort of group that the address leads to, as far as is known, or "".
@@ -227,7 +228,8 @@ func (d *Dialer) startSurvey() {
 		g.claims = map[string]Member{}
 	}
 	s := &survey{
-		began: d.now(), known: g.known, counted: g.counted, asked: map[string]bool{}, failures: map[string]error{},
+		leaseLasts: d.LeaseLasts,
+		began:      d.now(), known: g.known, counted: g.counted, asked: map[string]bool{}, failures: map[string]error{},
 		runs: map[string]string{}, changed: make(chan struct{}), seen: g.seen,
 	}
 	g.latest = s

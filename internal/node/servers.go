@@ -122,7 +122,7 @@ func (s *survey) serversMaster(g *group, named master) (master, error) {
 	slices.Sort(others)
 	s.standIn.master = named.Addr
 	s.standIn.others = slices.DeleteFunc(slices.Compact(others), func(addr string) bool { return addr == named.Addr })
-	if err := s.standIn.doubt(g.noted); err != nil {
+	if err := s.standIn.doubt(g.noted, s.leaseLasts); err != nil {
 		return master{}, err
 	}
 	s.graceEnds = time.Now() // The Sentinels have had theirs.
@@ -131,7 +131,7 @@ func (s *survey) serversMaster(g *group, named master) (master, error) {
 }
 
 // doubt says why a replica may have been promoted. Noted is the master's tally from before a majority last named it.
-func (q standIn) doubt(noted tally) error {
+func (q standIn) doubt(noted tally, leaseLasts time.Duration) error {
 	for _, addr := range append(slices.Clone(q.others), q.master) {
 		if r, read := q.readings[addr]; !read || r.err != nil {
 			return fmt.Errorf("the server %s: %w", addr, cmp.Or(r.err, errors.New("no answer yet")))
@@ -147,9 +147,10 @@ func (q standIn) doubt(noted tally) error {
 			replicas[r.run] = r
 		}
 	}
-	// A master that restarts counts from zero again. A replica that was promoted and sent back has run REPLICAOF twice.
+	// A master that restarts counts from zero again. A replica that was promoted and sent back has
+	// run REPLICAOF twice, unless it has restarted too. The leases of its earlier run must then be over.
 	untouched := m.syncs == len(replicas) && !slices.ContainsFunc(slices.Collect(maps.Values(replicas)),
-		func(r reading) bool { return !r.counts || r.facts.Swaps > 1 })
+		func(r reading) bool { return !r.counts || r.facts.Swaps > 1 || r.facts.Uptime < leaseLasts })
 	switch {
 	case m.facts.Role != "master" || !m.counts:
 		return fmt.Errorf("%s is no master, or has hidden or reset its statistics", q.master)

@@ -1,9 +1,12 @@
 package node
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 func TestServersStandInOnlyIfNoReplicaCanHaveLeftUnseen(t *testing.T) {
-	const common = "cmdstat_info:calls=1\nmaster_replid:history\nsync_partial_ok:0\n"
+	const common = "cmdstat_info:calls=1\nmaster_replid:history\nsync_partial_ok:0\nuptime_in_seconds:100\n"
 	const master, replica = "run_id:m\nrole:master\nsync_full:1\nconnected_slaves:1\n", "run_id:r\nrole:slave\nmaster_link_status:up\nsync_full:0\nconnected_slaves:0\n"
 	noted := tally{addr: "m", run: "m", syncs: 5, linked: 1}
 	for name, c := range map[string]struct {
@@ -16,6 +19,7 @@ func TestServersStandInOnlyIfNoReplicaCanHaveLeftUnseen(t *testing.T) {
 		"it is back, and its old link stays":  {"sync_partial_ok:1\nconnected_slaves:2", "", false},
 		"it is back behind another replica":   {"", "connected_slaves:1", false},
 		"it has only an old snapshot":         {"", "master_link_status:down", false},
+		"it has just restarted":               {"", "uptime_in_seconds:50", false},
 		"it follows another master":           {"", "master_replid:other", false},
 		"an unknown one has left":             {"sync_full:2", "", false},
 		"an unknown one is there":             {"connected_slaves:2", "", false},
@@ -24,7 +28,7 @@ func TestServersStandInOnlyIfNoReplicaCanHaveLeftUnseen(t *testing.T) {
 		q := standIn{master: "m", others: []string{"r"}, readings: map[string]reading{
 			"m": parseReading("m", common, master, c.master), "r": parseReading("r", common, replica, c.replica),
 		}}
-		if err := q.doubt(noted); (err == nil) != c.sure {
+		if err := q.doubt(noted, time.Minute); (err == nil) != c.sure {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

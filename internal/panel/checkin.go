@@ -26,12 +26,14 @@ type checker struct {
 	*Panel
 	timeout   time.Duration
 	kick      chan struct{}
+	replan    chan struct{} // Nudged when the next check-in may be due sooner than planned.
 	rollHeard chan struct{} // Nudged at each answer of a roll.
 	joined    bool          // The client has had its moment to be remembered, since it last began to lock.
 	stop      context.CancelFunc
 	running   sync.WaitGroup
 	dialling  []atomic.Bool // By voter.
 	failed    atomic.Bool   // The latest check-in reached no majority.
+	written   atomic.Bool   // A node has taken the list since listedAt.
 	late      claim.NodeSet // The nodes that missed the latest check-in, and are not waited for by one soon after.
 	lateAt    claim.Instant
 	nominated string // The servers that it last tried to vouch for, and their lives.
@@ -56,6 +58,9 @@ func (c *checker) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-c.kick:
+		case <-c.replan:
+			timer.Reset(0)
+			continue
 		case <-timer.C:
 			if plan(last) { // The client has been remembered meanwhile.
 				continue

@@ -67,7 +67,8 @@ func New(dialers []*node.Dialer, settings *voter.Settings, events Events, witnes
 	for i, dialer := range dialers {
 		p.Voters = append(p.Voters, voter.New(i, dialer, settings, members{p}))
 	}
-	p.checker = checker{Panel: p, timeout: dialers[0].Timeout, kick: make(chan struct{}, 1), rollHeard: make(chan struct{}, 1), dialling: make([]atomic.Bool, len(dialers))}
+	p.checker = checker{Panel: p, timeout: dialers[0].Timeout, dialling: make([]atomic.Bool, len(dialers))}
+	p.checker.kick, p.checker.replan, p.checker.rollHeard = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	p.sender.init(p.Voters, settings, dialers[0].Timeout, p.checker.kick)
 	p.outlasts.Store(int64(-claim.Never))
 	p.announced.Store(int64(-claim.Never))
@@ -177,6 +178,8 @@ func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
 		}
 	} else if to == voter.Voting && p.checker.failed.Load() { // It may have held its list back for the guard.
 		p.checker.nodeIsBack()
+	} else if to == voter.Voting { // A newcomer may now get leases, which depend on frequent check-ins.
+		node.Nudge(p.checker.replan)
 	}
 	p.events.NodeChanged(v.Index, from, to, cause)
 }

@@ -20,13 +20,14 @@ import (
 const soon = time.Minute
 
 var (
-	errGuarded = errors.New("was under its restart guard a moment ago: try again")
-	errPutOff  = errors.New("has clients with other nodes, which came first: give every client the same nodes")
+	errUnable = errors.New("counts only once a majority of the nodes can vote")
+	errPutOff = errors.New("has clients with other nodes, which came first: give every client the same nodes")
 )
 
 // tenure is what a checker knows of one spell of locking.
 type tenure struct {
 	listedAt  claim.Instant // When the dials began after which it first wrote the list, or zero.
+	ableAt    claim.Instant // When a check-in last found that a majority could soon vote.
 	lockedAt  claim.Instant // When its latest check-in began.
 	aware     bool          // It has seen the other lists.
 	witnessed bool          // See witness.go.
@@ -50,14 +51,20 @@ func (c *checker) planVisit(use use, began claim.Instant, workWaits bool, unwitn
 	if v.obstacle = view.ousted(); v.obstacle != nil {
 		c.giveUpPlaces()
 	}
-	guarded := c.where(func(v *voter.Voter) bool { return v.GuardLeft() > soon })
-	if c.listedAt == (claim.Instant{}) && c.settings.Client != "" && (c.All()&^guarded).Count() < claim.Majority(len(c.Voters)) {
-		v.obstacle = cmp.Or(v.obstacle, errGuarded)
+	if !c.written.Load() {
+		c.listedAt = claim.Instant{}
+	}
+	able := c.where(func(v *voter.Voter) bool { return v.VotesWithin(soon) })
+	if guard := c.settings.Guard; able.Count() >= claim.Majority(len(c.Voters)) || c.settings.Client == "" {
+		c.ableAt = began
+	} else if c.listedAt == (claim.Instant{}) || !c.ableAt.Add(guard+voter.Interval(guard)).After(began) { // So it has no lease.
+		c.listedAt, v.obstacle = claim.Instant{}, cmp.Or(v.obstacle, errUnable)
 	}
 	if v.obstacle = voter.Unlisted(cmp.Or(v.obstacle, unwitnessed)); v.obstacle != nil {
 		return v
 	}
 	if c.listedAt == (claim.Instant{}) {
+		c.written.Store(false)
 		c.listedAt = began
 		for _, v := range c.Voters {
 			c.listedAt = claim.Earlier(c.listedAt, v.Dialled(began))
@@ -89,6 +96,8 @@ func (p *Panel) newCheckIn(to claim.NodeSet, v *visit) *errand {
 		if answer.Says(wire.Lists) {
 			if p.learn(index, sent, answer.Reply.Lists); !answer.Reply.Lists.Written {
 				unlisted = cmp.Or(unlisted, voter.Unlisted(errPutOff))
+			} else {
+				p.checker.written.Store(true)
 			}
 		} else if err == nil {
 			err = wire.Nonsense(nil)

@@ -13,6 +13,7 @@ import (
 type place struct {
 	ranked      bool
 	rankedAt    time.Duration // When our list first came to the node, on the monotonic clock.
+	rankedIn    string        // The life in which the list was last written.
 	seniorUntil claim.Instant // When the senior lists that were last seen there would lapse.
 }
 
@@ -21,6 +22,9 @@ func (v *Voter) visit(op wire.Op, now claim.Instant) wire.Op {
 	visit, _ := op.Details.(wire.Visit)
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if guard := v.settings.Guard; v.rankedIn == v.past.Life && !v.listed.Add(guard+Interval(guard)).After(now) {
+		v.ranked = false // It has lapsed, and others may have come since. Only a loss of data excuses that.
+	}
 	if v.ranked {
 		visit.Rank = now.Mono - v.rankedAt
 	}
@@ -37,6 +41,9 @@ func (v *Voter) hearLists(now claim.Instant, r *wire.ListsReply) {
 	v.beats = max(v.beats, r.Beats)
 	if at := now.Mono - r.Rank; r.Written && (!v.ranked || at < v.rankedAt) {
 		v.ranked, v.rankedAt = true, at
+	}
+	if r.Written {
+		v.rankedIn = v.past.Life
 	}
 	for _, other := range r.Others {
 		if until := now.Add(other.Left); other.Senior && until.Mono > v.seniorUntil.Mono {

@@ -237,15 +237,11 @@ func (v *Voter) Unused() (unused, vouched bool) {
 	return v.state == Voting && v.past.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
 }
 
-// GuardLeft is how much longer the node is guarded, or not above 0.
-func (v *Voter) GuardLeft() time.Duration {
+// VotesWithin reports whether the node is connected, and has no guard that lasts longer than that.
+func (v *Voter) VotesWithin(span time.Duration) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if !v.hasVote {
-		return 0
-	}
-	now := v.settings.Now().Mono
-	return max(v.guardEnd(v.panel.Knowledge()), now) - now
+	return v.hasVote && v.state != Down && v.guardEnd(v.panel.Knowledge()) <= v.settings.Now().Mono+span
 }
 
 // update changes what is known of the node. If it has thereby come to count

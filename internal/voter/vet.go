@@ -43,6 +43,7 @@ type Identity struct {
 type Lifted struct {
 	At     time.Duration // On our monotonic clock.
 	ByNode time.Duration // On its own, from 1970.
+	Guard  time.Duration // The one that was lifted, or 0 if it is not known.
 }
 
 func (v handler) Greet(conn *node.Conn) error {
@@ -181,9 +182,7 @@ func (v *Voter) vetting(conn *node.Conn, facts node.Facts, marked bool, dialled 
 		vetting.OldServerRuns = v.outlived == v.lastRun
 		v.mu.Unlock()
 	}
-	if conn.Group != node.SentinelGroup && facts.ShowsHistory {
-		vetting.Term = wire.NoTerms
-	} else if vetting.Term != "" && conn == v.lastConn {
+	if conn.Group != node.SentinelGroup && facts.ShowsHistory || vetting.Term != "" && conn == v.lastConn {
 		vetting.Term = wire.SameTerm
 	}
 	return vetting
@@ -232,7 +231,7 @@ func (v *Voter) identityOf(facts node.Facts, past wire.Past, dialled, asked, now
 		identity.Same = append(identity.Same, facts.Endpoint)
 	}
 	if past.LiftedAge != wire.Unknown {
-		identity.Lifted = &Lifted{now.Mono - past.LiftedAge, past.LiftedAt}
+		identity.Lifted = &Lifted{now.Mono - past.LiftedAge, past.LiftedAt, past.LiftedGuard}
 	}
 	return identity
 }

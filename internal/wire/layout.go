@@ -142,7 +142,8 @@ func Names() map[string]string {
 	names := map[string]string{
 		"TAG": tag, "VALUE_PATTERN": "^" + tag + "%l:%x+:%x+:%x+:%d+:%d+:", "UNFINISHED": Unfinished,
 		"ESCAPE": escape, "NOTE": meta + ":", "BOUNDS": meta + "bounds", "PAST": meta + "past", "LISTS": meta + "lists",
-		"PULSE": meta + "pulse", "ADDRESSES": meta + "addresses", "SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
+		"RANKS": meta + "ranks", "PULSE": meta + "pulse", "ADDRESSES": meta + "addresses",
+		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
 		"ROLL": meta + "roll", "NAMES": meta + "names", "CHANGES": meta + "changes", "MISSING": meta + "missing",
 		"EVERYBODY": Everybody, "SUMMONS": Summons, "OPENED": Opened, "FOREIGN": foreign,
 		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",

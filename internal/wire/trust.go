@@ -47,11 +47,9 @@ type Vetting struct {
 	OldServerRuns bool   // LastRun has answered since another server was found at the address.
 }
 
-// Two values of Vetting.Term.
-const (
-	NoTerms  = "0" // The server is in no Sentinel group, and shows its own promotions.
-	SameTerm = "=" // The connection has been vetted before, so what it knows of the term may be old.
-)
+// SameTerm is a Vetting.Term that shows nothing: the server is in no Sentinel group and shows
+// its own promotions, or the connection has been vetted before, so what it knows of the term may be old.
+const SameTerm = "="
 
 // Args are the script's arguments.
 func (v *Vetting) Args() []string {
@@ -94,6 +92,7 @@ type Past struct {
 	// How long ago it forgot, its trial began, and it forgot before a Bootstrap.
 	Age, TrialAge, LiftedAge time.Duration
 	LiftedAt                 time.Duration // The last of those on the node's clock, from 1970.
+	LiftedGuard              time.Duration // That of the client that called Bootstrap, or 0 if it is not known.
 
 	Unused     bool     // It was not guarded when its trial began.
 	VouchedFor []string // The servers that were all unused together with it, once all have agreed.
@@ -108,7 +107,7 @@ type Past struct {
 
 // ParsePast reads the reply of lua/vet.lua.
 func ParsePast(reply []string) (Past, error) {
-	if len(reply) != 14 {
+	if len(reply) != 15 {
 		return Past{}, Nonsense(reply)
 	}
 	var n numbers
@@ -122,6 +121,7 @@ func ParsePast(reply []string) (Past, error) {
 		Digest: reply[0], ID: reply[1], Cause: reply[2], Age: n.millis(reply[3]), TrialAge: age(reply[4]), LiftedAge: age(reply[5]),
 		LiftedAt: n.moment(reply[6]), Unused: reply[7] == "1", VouchedFor: strings.FieldsFunc(reply[8], func(r rune) bool { return r == ',' }),
 		Life: reply[9], Lives: int(n.read(reply[10])), CalledAge: age(reply[11]), Found: age(reply[12]), Beats: n.read(reply[13]),
+		LiftedGuard: n.millis(reply[14]),
 	}
 	if n.bad {
 		return Past{}, Nonsense(reply)
