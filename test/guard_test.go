@@ -265,6 +265,9 @@ func TestWaiterThatReachesOnlyOneVoteAndAGuardedNodeBlocksNobody(t *testing.T) {
 	holder := Obtain(t, other.Mutex("job").Lock)
 	Meanwhile(t, stranded.Mutex("job").Lock)
 	AwaitLine(t, other, "job", 1)
+	missing, itsLinks := r.ConnectApart(config)
+	AwaitRemembered(t, missing)
+	itsLinks.Partition() // So no roll call ends the guard.
 
 	Must(t, r.Node(1).Restart())
 	links[2].Partition()

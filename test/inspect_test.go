@@ -4,10 +4,13 @@ package test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
 	. "github.com/redlock/redlock/internal/lab/harness"
@@ -56,13 +59,19 @@ func TestInspectOfAFreeNameChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := Start(t, 1, RealNodes)
 	client, _ := r.ConnectApart(redlock.Config{})
-	before := r.InfoNumber(0, "rdb_changes_since_last_save:")
+	stored := func() map[string]string {
+		fields, err := redis.StringMap(r.Do(0, "HGETALL", "_redlock:fences"), nil)
+		Must(t, err)
+		delete(fields, "~pulse") // Any call may take a beat.
+		return fields
+	}
+	before := stored()
 	status, err := client.Inspect(Bounded(t), "job")
 	if err != nil || status.Held || status.Holders != nil || status.TimeLeft != 0 {
 		t.Fatalf("got %+v, %v", status, err)
 	}
-	if writes := r.InfoNumber(0, "rdb_changes_since_last_save:") - before; writes != 0 {
-		t.Fatalf("it made %d writes", writes)
+	if after := stored(); !maps.Equal(before, after) || len(r.Keys(0)) != 1 {
+		t.Fatalf("the node had %q, and now has %q and the keys %q", before, after, r.Keys(0))
 	}
 	_, err = client.Inspect(Bounded(t), "")
 	WantErr(t, err, redlock.ErrInvalid)

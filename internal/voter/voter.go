@@ -178,17 +178,18 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 		call = b.appendCall(call, &v.encoder, v.encoder.Prefix == v.settings.Place.Plain)
 	} else {
 		for _, r := range requests {
-			if op := &r.Op; r.SpreadTo.Has(v.Index) {
+			switch op := &r.Op; {
+			case r.SpreadTo.Has(v.Index):
 				spread := *op
 				spread.Verb = wire.Spread
 				v.encoder.Add(&spread)
-			} else if op.Verb == wire.Attend {
+			case op.Verb == wire.Attend:
 				attend := v.attend(now)
 				v.encoder.Add(&attend)
-			} else if op.Verb == wire.CheckIn {
+			case op.Verb == wire.CheckIn:
 				visit := v.visit(*op, now)
 				v.encoder.Add(&visit)
-			} else {
+			default:
 				v.encoder.Add(op)
 			}
 		}
