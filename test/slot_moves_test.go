@@ -31,10 +31,7 @@ func startShards(t *testing.T, product *cluster.Product, config redlock.Config) 
 	t.Helper()
 	options := threeShards
 	if product != nil {
-		var err error
-		if options.Binary, err = product.Binary(); err != nil {
-			SkipOutsideCI(t, err)
-		}
+		options.Binary = product.Binary(t)
 	}
 	g, group = startGroup(t, options, config)
 	return g, group, (masterOf(t, group, homeSlot).Shard + 1) % group.Shards()

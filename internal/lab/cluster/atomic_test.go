@@ -1,7 +1,6 @@
 package cluster_test
 
 import (
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -13,12 +12,7 @@ func TestStalledHandoverLosesTheSourcesLaterWrites(t *testing.T) {
 	t.Parallel()
 	for _, product := range []cluster.Product{cluster.Redis8, cluster.Valkey9} {
 		t.Run(product.String(), func(t *testing.T) {
-			binary, err := product.Binary()
-			if err != nil && os.Getenv("CI") == "" {
-				t.Skip(err)
-			}
-			must(t, err)
-			g := startGroup(t, cluster.GroupOptions{Shards: 3, Timeout: time.Minute, Binary: binary})
+			g := startGroup(t, cluster.GroupOptions{Shards: 3, Timeout: time.Minute, Binary: product.Binary(t)})
 			write := func(shard int, key string) {
 				_, err := g.Servers()[shard].Do("SET", key, 1)
 				must(t, err)

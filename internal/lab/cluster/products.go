@@ -26,13 +26,24 @@ var (
 
 func (p Product) String() string { return fmt.Sprintf("%s %d.%d", p.name, p.least[0], p.least[1]) }
 
-// Binary returns the path in the product's own variable, or else ServerBinary. It fails if that is another product.
-func (p Product) Binary() (string, error) {
+// A Test is the part of testing.TB that Binary needs.
+type Test interface {
+	Skipf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Binary returns the path in the product's own variable, or else ServerBinary. If that is
+// another product, it fails the test if the variable is set, and otherwise skips it.
+func (p Product) Binary(t Test) string {
 	path, err := Options{Binary: os.Getenv(p.env)}.binary()
 	if err != nil || !p.is(path) {
-		return "", fmt.Errorf("needs %v or later, which %q is not: set %s to the path of its server", p, path, p.env)
+		end := t.Fatalf
+		if os.Getenv(p.env) == "" {
+			end = t.Skipf
+		}
+		end("needs %v or later, which %q is not: set %s to the path of its server", p, path, p.env)
 	}
-	return path, nil
+	return path
 }
 
 var versionLine = regexp.MustCompile(`^(\w+) server v=(\d+)\.(\d+)`)
