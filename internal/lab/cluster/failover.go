@@ -4,8 +4,10 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ func drop(slot **standby) {
 }
 
 // startStandby puts a new, empty server in slot.
-func (n *Node) startStandby(slot **standby) error {
+func (n *Node) startStandby(slot **standby, uptime time.Duration) error {
 	switch {
 	case !n.opts.Real:
 		return ErrNeedsReal
@@ -46,7 +48,7 @@ func (n *Node) startStandby(slot **standby) error {
 	if err != nil {
 		return err
 	}
-	proc, err := n.startReal(p, nil)
+	proc, err := n.startReal(p, nil, uptime)
 	if err == nil {
 		*slot = &standby{proc, p}
 	}
@@ -83,7 +85,7 @@ func (n *Node) strand(s *standby) error {
 
 // startReplica starts a replica of master that has caught up, and then lags.
 func (n *Node) startReplica(master *port) error {
-	if err := n.startStandby(&n.replica); err != nil {
+	if err := n.startStandby(&n.replica, n.opts.Uptime); err != nil {
 		return err
 	}
 	err := n.replica.follow(master)
@@ -194,10 +196,26 @@ func (n *Node) running() (*standby, error) {
 
 // StartSpare starts an empty master that has nothing to do with the node, in
 // place of any earlier spare. It ages from now, or from Options.Uptime.
-func (n *Node) StartSpare() error {
+func (n *Node) StartSpare() error { return n.startSpare(n.opts.Uptime) }
+
+// StartYoungSpare is StartSpare with a server that always ages from now.
+func (n *Node) StartYoungSpare() error { return n.startSpare(0) }
+
+func (n *Node) startSpare(uptime time.Duration) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.startStandby(&n.spare)
+	return n.startStandby(&n.spare, uptime)
+}
+
+// DialSpare is a Config.Dial that leads every address to the spare.
+func (n *Node) DialSpare(ctx context.Context, network, _ string) (net.Conn, error) {
+	n.mu.Lock()
+	spare := n.spare
+	n.mu.Unlock()
+	if spare == nil {
+		return nil, errNoSpare
+	}
+	return new(net.Dialer).DialContext(ctx, network, spare.port.String())
 }
 
 // Replace crashes the node and puts the server of StartSpare behind its address.

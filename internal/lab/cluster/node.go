@@ -163,7 +163,7 @@ func (n *Node) restart(snapshot []byte) error {
 	var s server
 	var err error
 	if n.opts.Real {
-		s, err = n.startReal(n.port, snapshot)
+		s, err = n.startReal(n.port, snapshot, n.opts.Uptime)
 	} else {
 		s, err = startEmbedded(n.port.String(), n.lives == 0)
 	}

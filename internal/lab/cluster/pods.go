@@ -16,10 +16,10 @@ import (
 // ErrOneLoopback is the error of Move and Recreate on a system that has only 127.0.0.1, such as macOS.
 var ErrOneLoopback = errors.New("needs more loopback addresses than 127.0.0.1")
 
-var errNoSentinel = errors.New("under Sentinel only a Sentinel can move, or return without its file")
+var errNoSentinel = errors.New("under Sentinel only a Sentinel can return without its file")
 
-// Move is Restart at a new IP address, with the same port and files. It is for a Sentinel, or a member
-// of a Redis Cluster without TLS. The member's links follow it, but Routes must be taken again.
+// Move is Restart at a new IP address, with the same port and files. The member's links follow it, but Routes must
+// be taken again. A Redis Cluster must have no TLS. Under Sentinel, a data server must be a replica until MoveBack.
 func (m *Member) Move() error { return m.moveTo(m.port.moves.Load() + 1) }
 
 // MoveBack is Move to the member's first address.
@@ -29,11 +29,11 @@ func (m *Member) MoveBack() error { return m.moveTo(0) }
 func (m *Member) watched() bool { return m.Shard >= 0 && m.group.opts.Shards == 0 }
 
 func (m *Member) moveTo(place uint32) error {
-	if m.watched() {
-		return errNoSentinel
-	}
 	if err := m.takeIP(place); err != nil {
 		return err
+	}
+	if m.watched() {
+		return m.Restart()
 	}
 	if g, isCluster := m.group.manager.(*shards); isCluster {
 		b := g.buses[m]
@@ -133,7 +133,7 @@ func (m *Member) takeIP(moves uint32) error {
 	probe.Close()
 	m.Stop()
 	m.port.moves.Store(moves)
-	if m.Shard >= 0 {
+	if m.group.opts.Shards > 0 {
 		m.ports[1].moves.Store(moves)
 	}
 	return nil
@@ -147,12 +147,12 @@ func (m *Member) restartWith(lines []string) error {
 	return m.Restart()
 }
 
-// mendLists checks that Sentinel s lists every member, and resets it if it lists a Sentinel that is gone.
+// mendLists checks that Sentinel s lists every member, and resets it if it lists one that is gone.
 func (g *sentinels) mendLists(s *Member, replicas, others []any) error {
-	for _, reply := range others {
+	for _, reply := range slices.Concat(replicas, others) {
 		state, _ := redis.StringMap(reply, nil)
 		addr := net.JoinHostPort(state["ip"], state["port"])
-		if !slices.ContainsFunc(g.sentinels, func(m *Member) bool { return m.port.String() == addr }) {
+		if !slices.ContainsFunc(g.Members(), func(m *Member) bool { return m.port.String() == addr }) {
 			return errors.Join(fmt.Errorf("the Sentinel %s still lists %s", s.Addr(), addr), s.run("SENTINEL", "RESET", MasterName))
 		}
 	}

@@ -11,7 +11,8 @@ func TestGroupFailsOverAfterItsMembersHaveReturnedAsPods(t *testing.T) {
 	onGroups(t, func(t *testing.T, g *cluster.Group, slot int, master *cluster.Member) {
 		var err error
 		if sentinels := g.Sentinels(); len(sentinels) > 0 {
-			err = errors.Join(sentinels[0].Move(), sentinels[1].Forget(), sentinels[2].Recreate(), sentinels[2].AwaitKnown(), sentinels[0].MoveBack())
+			err = errors.Join(sentinels[0].Move(), sentinels[1].Forget(), sentinels[2].Recreate(), sentinels[2].AwaitKnown(), sentinels[0].MoveBack(),
+				g.Peers(master)[0].Move(), g.Peers(master)[0].MoveBack())
 		} else {
 			err = errors.Join(master.Move(), g.Peers(master)[0].Move(), master.MoveBack(), g.Servers()[(2*master.Shard+3)%6].Forget())
 		}

@@ -23,7 +23,8 @@ func (n *Node) snapshotPath(p *port) string {
 }
 
 // startReal runs a server on p and waits until it has loaded snapshot, if any.
-func (n *Node) startReal(p *port, snapshot []byte) (*Process, error) {
+// The first server on p has that uptime, if it has a clock of its own.
+func (n *Node) startReal(p *port, snapshot []byte, uptime time.Duration) (*Process, error) {
 	binary, err := n.opts.binary()
 	if err != nil {
 		return nil, err
@@ -46,7 +47,7 @@ func (n *Node) startReal(p *port, snapshot []byte) (*Process, error) {
 	if n.opts.OwnClocks {
 		if n.clocks[p] == nil {
 			// It starts in the past, and is then brought to the present.
-			age = n.opts.Uptime
+			age = uptime
 			if n.clocks[p], err = newClock(filepath.Join(n.dir, p.number()), -age); err != nil {
 				return nil, err
 			}

@@ -93,7 +93,7 @@ func (g *sentinels) query() url.Values {
 }
 
 func (g *sentinels) settings(m *Member) []string {
-	var lines []string
+	lines := []string{"replica-announce-ip " + m.port.ip().String()}
 	for _, s := range g.sentinels {
 		lines = append(lines, "user "+s.ID+" on >"+ownPassword+" ~* &* "+commands(m, s))
 	}

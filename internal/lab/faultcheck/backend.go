@@ -4,7 +4,9 @@ package faultcheck
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -37,6 +39,8 @@ type node interface {
 	Evict() error
 	StepClock(time.Duration) error
 	StartSpare() error
+	StartYoungSpare() error
+	DialSpare(ctx context.Context, network, addr string) (net.Conn, error)
 	Replace() error
 	PromoteUnsynced() error
 	PromoteBesideOld() error
@@ -86,10 +90,10 @@ func (c *client) beginLife(s settings) error {
 	return c.start(life{Client: c.index, Process: fmt.Sprintf("%d.%d", c.index, c.lives), Seed: c.run.Seed, Clock: c.run.ledger.clock, Settings: s, Pace: c.run.pace()})
 }
 
-// pace is how many times longer the usual jobs rest. Scenes take long, and the simulator pays for every call.
+// pace is how many times longer the usual jobs rest. Scenes and undisturbed faults take long, and the simulator pays for every call.
 func (r *run) pace() int {
 	switch {
-	case !r.RollCall:
+	case !r.RollCall && r.plan.overlaps:
 		return 1
 	case r.Simulated:
 		return 30

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock"
 )
 
 // A step is one part of an event, on one node.
@@ -116,11 +118,8 @@ var (
 		inflict: resyncUnderAPatientRival, is: forgets,
 	}
 
-	// It avoids the faults that could make the other nodes look unused too.
-	blankServer = &faultKind{
-		name: "blank server", weight: 1, target: onAllLinks, reach: shortOfAMajority, longest: ms, overrun: thinning + unseenFor,
-		inflict: replaceUnderABareMajority, is: blanks, avoids: blanks | restarts | stepsNodes | changesSettings,
-	}
+	blankServer   = blanking("blank server", 0, of(node.StartSpare))
+	examinedSpare = blanking("examined spare", aftermath, examineSpare)
 
 	moveAddress = &faultKind{
 		name: "move an address", weight: 1, target: onAllLinks, reach: mostNodes, longest: guard, overrun: oldMasterLasts,
@@ -139,7 +138,23 @@ const (
 
 // useOtherDatabase gives database 1 a record that is as good as that of database 0.
 func useOtherDatabase(r *run, _ fault, n node) error {
-	client, err := r.backend.connect(settings{}.config([]string{"redis://" + n.Addr() + "/1"}))
+	return r.examine(settings{}.config([]string{"redis://" + n.Addr() + "/1"}))
+}
+
+// examineSpare starts one, looks at it under another address, and waits until the trial that this began is over.
+func examineSpare(r *run, _ fault, n node) error {
+	config := settings{}.config([]string{"spare.invalid:6379"})
+	config.Dial = n.DialSpare
+	if err := n.StartSpare(); err != nil {
+		return err
+	}
+	defer time.Sleep(afterLoss)
+	return r.examine(config)
+}
+
+// examine has a client vet its nodes, and leave.
+func (r *run) examine(config redlock.Config) error {
+	client, err := r.backend.connect(config)
 	if err != nil {
 		return err
 	}
@@ -160,17 +175,24 @@ func resyncUnderAPatientRival(r *run, f fault, wait func()) error {
 	}.inflict(r, f, wait)
 }
 
-// replaceUnderABareMajority first leaves the holders on the fault's nodes and one
-// more, so that a rival finds a majority free once those nodes are blank.
-func replaceUnderABareMajority(r *run, f fault, wait func()) (err error) {
-	kept := f.outsider(len(r.nodes))
-	r.faultLinks(func(client, node int) bool {
-		return client != f.clients[0] && node != kept && !slices.Contains(f.nodes, node)
-	}, link.Partition, func() {
-		time.Sleep(thinning)
-		err = event{prepare: of(node.StartSpare), strike: of(node.Replace), newcomer: true}.inflict(r, f, wait)
-	})
-	return err
+// blanking makes a kind in which spares take addresses, once start has made them within that time. It first leaves
+// the holders on the fault's nodes and one more, so that a rival finds a majority free once those nodes are blank.
+// It avoids the faults that could make the other nodes look unused too.
+func blanking(name string, takes time.Duration, start step) *faultKind {
+	inflict := func(r *run, f fault, wait func()) (err error) {
+		kept := f.outsider(len(r.nodes))
+		r.faultLinks(func(client, node int) bool {
+			return client != f.clients[0] && node != kept && !slices.Contains(f.nodes, node)
+		}, link.Partition, func() {
+			time.Sleep(thinning - min(takes, thinning))
+			err = event{prepare: start, strike: of(node.Replace), newcomer: true}.inflict(r, f, wait)
+		})
+		return err
+	}
+	return &faultKind{
+		name: name, weight: 1, target: onAllLinks, reach: shortOfAMajority, longest: ms, overrun: max(takes, thinning) + unseenFor,
+		inflict: inflict, is: blanks, avoids: blanks | restarts | stepsNodes | changesSettings,
+	}
 }
 
 // promoteBesideOld leaves the holders on the old masters, and brings a rival to the new ones.

@@ -254,11 +254,14 @@ func (t *trouble) switchOverAndBack() error {
 	return nil
 }
 
-func (t *trouble) loseSentinel() error {
+func (t *trouble) loseSentinel() error { return t.silence(t.aSentinel()) }
+
+// silence makes m hang in half of the faults, and crash in the others.
+func (t *trouble) silence(m *cluster.Member) error {
 	if t.newcomer {
-		return t.aSentinel().Hang()
+		return m.Hang()
 	}
-	return crash(t.aSentinel())
+	return crash(m)
 }
 
 // otherShard is the one that many places after the master's.

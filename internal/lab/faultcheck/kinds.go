@@ -110,7 +110,7 @@ var faultKinds = []*faultKind{
 	},
 
 	driftClocks, skewClocks, stepForward, stepBack,
-	flush, deleteKeys, allowEviction, swapDatabases, blankServer, unsyncedReplica, resync, moveAddress,
+	flush, deleteKeys, allowEviction, swapDatabases, blankServer, examinedSpare, unsyncedReplica, resync, moveAddress,
 	deleteByPattern, flushAndRestore, restoreInPlace,
 	shorterList, conflictingLists, shorterGuard,
 }

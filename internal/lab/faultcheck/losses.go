@@ -24,6 +24,7 @@ type way struct {
 	onCache      bool
 	is           trait
 	moves        bool // It takes a slot to another shard, and so needs a Cluster.
+	young        bool // It must strike within a guard of its preparation, or the server looks unused.
 	subtle       bool // The server that clients then find has neither restarted nor been promoted.
 }
 
@@ -45,6 +46,7 @@ var ways = []way{
 	{name: "snapshot", prepare: of(node.Snapshot), strike: of(node.RestartFromSnapshot)},
 	{name: "promotion", prepare: of(node.StartReplica), strike: of(node.Promote)},
 	{name: "moved address", prepare: of(node.StartReplica), strike: of(node.PromoteBesideOld), hidden: true},
+	{name: "young server", prepare: of(node.StartYoungSpare), strike: of(node.Replace), young: true},
 	{name: "deletion", strike: deleting(deleteAll), inGroup: onMaster(deleting(deleteAll)), subtle: true},
 	{name: "restore", prepare: backUp, strike: deleting(flushAndLoad), groupPrepare: onMaster(backUp), inGroup: onMaster(deleting(flushAndLoad)), subtle: true},
 
@@ -73,12 +75,13 @@ var ways = []way{
 // A wayFilter says which ways a scene wants. Where there is none of them, any will do.
 type wayFilter func(way) bool
 
-func anyWay(way) bool        { return true }
+func anyWay(w way) bool      { return !w.young }
+func youngWay(w way) bool    { return w.young }
 func suddenWay(w way) bool   { return w.sudden }
 func besideOld(w way) bool   { return w.hidden }
 func subtleWay(w way) bool   { return w.subtle }
 func subtleMove(w way) bool  { return w.subtle && w.moves }
-func oldOneStops(w way) bool { return !w.hidden }
+func oldOneStops(w way) bool { return !w.hidden && !w.young }
 
 // A victim is a node, and how it will next lose its data.
 type victim struct {

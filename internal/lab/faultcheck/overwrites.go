@@ -9,20 +9,21 @@ import (
 )
 
 var (
-	deleteByPattern = event{strike: deleting(deleteAll)}.kind(faultKind{name: "delete by pattern", is: forgets})
+	deleteByPattern = event{strike: deleting(deleteAll)}.kind(faultKind{name: "delete by pattern", is: forgets, scope: loneMasters})
 
 	flushAndRestore = event{prepare: backUp, strike: deleting(flushAndLoad)}.
-			kind(faultKind{name: "flush and restore", longest: guard, is: forgets | restores})
+			kind(faultKind{name: "flush and restore", longest: guard, is: forgets | restores, scope: loneMasters})
 
 	// A server that has restored keys within the last guard is taken to do that all the time.
 	restoreInPlace = event{prepare: backUp, strike: deleting(loadBackup)}.
-			kind(faultKind{name: "restore in place", longest: guard, is: forgets | restores, avoids: restores})
+			kind(faultKind{name: "restore in place", longest: guard, is: forgets | restores, avoids: restores, scope: loneMasters})
 
 	overwriteKinds = []*faultKind{
 		troubling("delete a master's keys", 1, allGroups, 0, func(t *trouble) error {
 			return t.unseen(func() error { return onMaster(deleting(deleteAll))(t) })
 		}),
 		troubling("restore a master's keys", 1, allGroups, 0, inTwoSteps(onMaster(backUp), onMaster(deleting(flushAndLoad)))),
+		troubling("restore a master's keys in place", 1, allGroups, 0, inTwoSteps(onMaster(backUp), onMaster(deleting(loadBackup)))),
 	}
 )
 

@@ -14,9 +14,10 @@ import (
 
 type plan struct {
 	topology
-	nodes  int    // The plain ones first, and then the groups.
-	policy string // The plain nodes' eviction policy.
-	faults []fault
+	nodes    int    // The plain ones first, and then the groups.
+	policy   string // The plain nodes' eviction policy.
+	faults   []fault
+	overlaps bool // Not all kinds that it may deal are undisturbed.
 	// tracks has the faults of each group, or the scenes. They take their own time,
 	// so each of these begins when the one before has ended.
 	tracks [][]fault
@@ -70,6 +71,7 @@ func newPlan(opts Options) plan {
 		p.tracks = [][]fault{p.scenes(opts, deck)}
 		return p
 	}
+	p.overlaps = slices.ContainsFunc(deck, func(kind *faultKind) bool { return kind.is&undisturbed == 0 })
 	for i := range t.groups {
 		p.tracks = append(p.tracks, p.track(opts, i, slices.Clone(deck)))
 	}
@@ -87,7 +89,7 @@ func newPlan(opts Options) plan {
 		over := at
 		for range 2 + d.IntN(5) {
 			f := d.deal(at + d.upTo(lull))
-			if f.at = p.roomFor(f); f.kind.target == onNodes && p.plain == 1 {
+			if f.at = p.roomFor(f); p.plain == 1 && (f.kind.target == onNodes || f.kind.scope == loneMasters) {
 				f.nodes = []int{0}
 			}
 			at = max(at, f.at-lull)

@@ -14,6 +14,8 @@ import (
 
 var podKinds = []*faultKind{
 	troubling("move a member", 1, allGroups, undisturbed, (*trouble).moveMember),
+	troubling("move a server", 1, sentinelGroups, undisturbed, (*trouble).moveServer),
+	troubling("lose two Sentinels", 1, sentinelGroups, undisturbed, (*trouble).loseTwoSentinels),
 	troubling("lose a member's file", 1, allGroups, undisturbed, (*trouble).loseFile),
 	troubling("recreate a Sentinel", 1, sentinelGroups, undisturbed, (*trouble).recreateSentinel),
 	troubling("split a group and lose a file", 1, sentinelGroups, undisturbed, (*trouble).splitAndForget),
@@ -52,6 +54,33 @@ func (t *trouble) moveMember() error {
 	}
 	t.leaveAddress(m)
 	return t.recovers("a member's move")
+}
+
+// moveServer has the Sentinels replace a master that has crashed. It returns as a replica, at a new IP address.
+func (t *trouble) moveServer() error {
+	if err := t.replace(func() error { return crash(t.master) }); err != nil {
+		return err
+	}
+	if err := t.master.Move(); err != nil {
+		return err
+	}
+	t.leaveAddress(t.master)
+	return t.recovers("a server's move")
+}
+
+// loseTwoSentinels leaves the servers to stand in for them. They do so for the clients
+// that have seen them, and then a majority of the Sentinels, since a replica last synced.
+func (t *trouble) loseTwoSentinels() (err error) {
+	t.run.awaitService(t.run.ledger.clock.now()+2*interval, recovery)
+	for _, m := range t.Sentinels() {
+		if m != t.aSentinel() {
+			err = errors.Join(err, t.silence(m))
+		}
+	}
+	if err == nil {
+		t.run.expectRecovery("the loss of two Sentinels", guard)
+	}
+	return err
 }
 
 // loseFile restarts a Sentinel, or the master of a Cluster, as a stranger. No election follows in a

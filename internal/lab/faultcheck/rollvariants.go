@@ -56,5 +56,5 @@ var rollCallVariants = []Variant{
 	shownBy("loss", "a guard that never ends early", history.ShortPause,
 		patch{callLua, "roll.tally == 'complete' and ", "false and "}),
 	shownBy("killed client", "a guard that outlasts its length", history.GuardEnds,
-		patch{"internal/voter/trust.go", "return v.fullGuardEnd(k)", "return v.fullGuardEnd(k) + 2*Interval(k.Guard)"}),
+		patch{trustGo, "return v.fullGuardEnd(k)", "return v.fullGuardEnd(k) + 2*Interval(k.Guard)"}),
 }

@@ -38,7 +38,7 @@ type Options struct {
 	// Limit, if set, is the real time after which no more faults are started.
 	Limit     time.Duration
 	Simulated bool
-	// Topology is one of Topologies. The default is Plain, the only one that can be simulated.
+	// Topology is one of Topologies. The default is Plain. Groups and the cache cannot be simulated.
 	Topology string
 	// RollCall gives the run a guard that is long enough to end early, and scenes for faults.
 	RollCall bool

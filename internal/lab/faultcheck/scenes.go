@@ -31,6 +31,7 @@ var sceneKinds = []*faultKind{
 	staging("hold left behind", 1, anyWay, holdLeftBehind),
 	staging("stranger looks first", 1, subtleWay, strangerLooksFirst),
 	onlyIn(clusters, staging("slot moves unseen", 1, subtleMove, strangerLooksFirst)),
+	staging("young server", 1, youngWay, youngServer),
 	staging("loss in a storm", 1, anyWay, lossInStorm),
 	onlySimulated(staging("cut after the report", 1, oldOneStops, cutAfterReport)),
 	onlySimulated(staging("newcomer on a closed life", 1, besideOld, newcomerOnClosedLife)),
@@ -225,6 +226,17 @@ func strangerLooksFirst(s *scene) {
 	s.lose()
 	s.start(s.guests[1], errand{})
 	s.sleep(shortestGuard + checkInterval/2)
+}
+
+// youngServer is a rolling update. The new server's uptime covers most of a guard, though the old one has granted until now.
+func youngServer(s *scene) {
+	const age = longGuard / 2
+	s.sleep(age + s.upTo(checkInterval))
+	s.cut(s.regulars...)
+	s.miss(lingering) // No copy that comes back is sure to be fresh.
+	s.lose()
+	s.start(s.guests[0], errand{})
+	s.sleep(longGuard - age + checkInterval)
 }
 
 // outstanding is how long a hold is to last after the loss. A full guard would protect all of it.

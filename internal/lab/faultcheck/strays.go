@@ -1,5 +1,5 @@
-// A stray is one more client, with wrong settings, that keeps trying to lock. It comes when
-// the correct clients are at work, and they must go on while it runs and after it has gone.
+// A stray is one more client, with wrong settings, that keeps trying to lock. The
+// correct clients must go on while it runs and after it has gone.
 
 package faultcheck
 
@@ -57,13 +57,14 @@ var strayKinds = []*faultKind{
 	}),
 }
 
-// A timing is how a stray meets a restart.
+// A timing is how a stray meets a restart, of nodes or of the correct clients.
 type timing string
 
 const (
 	noRestart    timing = "with no restart"
 	thenRestart  timing = "and then a restart"
 	firstAtNodes timing = "first at restarted nodes"
+	firstOfAll   timing = "before all other clients"
 )
 
 // A stray is one such fault, under way.
@@ -73,6 +74,7 @@ type stray struct {
 	run      *run
 	settings settings
 	timing   timing
+	detail   string // For the report, after the name of its kind.
 	// mayWin says that it can lock by itself on nodes that have forgotten the others, and so shut them out for a time.
 	mayWin bool
 }
@@ -80,9 +82,12 @@ type stray struct {
 func straying(name string, mistake func(*stray) error) *faultKind {
 	inflict := func(r *run, f fault, _ func()) error {
 		s := &stray{fault: f, dice: dice{rand.New(rand.NewPCG(r.Seed, f.seed))}, run: r, settings: settings{Stray: true}}
-		s.timing = []timing{noRestart, thenRestart, firstAtNodes, firstAtNodes}[s.IntN(4)]
+		s.timing = []timing{noRestart, thenRestart, firstAtNodes, firstAtNodes, firstOfAll}[s.IntN(5)]
 		if err := mistake(s); err != nil {
 			return err
+		}
+		if s.mayWin && s.timing == firstOfAll { // No client could tell which of them is right.
+			s.timing = firstAtNodes
 		}
 		return s.play()
 	}
@@ -97,8 +102,9 @@ func (s *stray) wrongList() (err error) {
 	s.settings.Nodes = s.nodes[:1]
 	switch n := s.IntN(4); {
 	case n == 0 && s.run.plan.nodes > 1:
+		s.detail = " of one node"
 	case n == 1:
-		s.settings.Foreign = deadAddrs
+		s.settings.Foreign, s.detail = deadAddrs, " with dead addresses"
 	default:
 		s.settings.Foreign, err = s.run.backend.foreignAddrs()
 		s.mayWin = true
@@ -107,7 +113,7 @@ func (s *stray) wrongList() (err error) {
 }
 
 func (s *stray) play() (err error) {
-	r, cause, limit := s.run, s.kind.name+" "+string(s.timing), afterLoss
+	r, cause, limit := s.run, s.kind.name+s.detail+", "+string(s.timing), afterLoss
 	var stop func() error
 	switch s.timing {
 	case noRestart:
@@ -123,6 +129,15 @@ func (s *stray) play() (err error) {
 			stop = s.start()
 			r.sleep(lull + s.upTo(afterLoss+guard))
 		})
+	case firstOfAll:
+		for _, c := range r.clients {
+			c.exit()
+		}
+		stop = s.start()
+		r.sleep(afterRivalList)
+		for _, c := range r.clients {
+			err = errors.Join(err, c.beginLife(settings{}))
+		}
 	}
 	if s.mayWin && s.timing != noRestart {
 		cause, limit = cause+", able to lock", afterRivalList
@@ -130,16 +145,22 @@ func (s *stray) play() (err error) {
 	if err == nil {
 		r.expectRecovery(cause, max(limit, guard))
 	}
-	err = errors.Join(err, stop())
+	if err = errors.Join(err, stop()); err == nil {
+		r.expectRecovery("the end of a "+s.kind.name, guard)
+	}
 	for _, g := range r.groups {
 		err = errors.Join(err, g.Heal())
 	}
 	return err
 }
 
-// start runs the stray until stop: as one process, or as a loop of new ones. Each ends with Close.
+// start runs the stray until stop: as one process, or as a loop of new ones. Each ends with Close, or each is killed.
+// One with a longer guard is never killed: it may have a lease, so that guard would apply to every later loss of the run.
 func (s *stray) start() (stop func() error) {
-	c, lifetime := s.run.stray, time.Hour
+	c, lifetime, end := s.run.stray, time.Hour, s.run.stray.exit
+	if s.settings.Guard == 0 && s.oneIn(3) {
+		end = c.kill
+	}
 	if s.oneIn(2) {
 		lifetime = lull + s.upTo(lull)
 	}
@@ -150,7 +171,7 @@ func (s *stray) start() (stop func() error) {
 		for err == nil && ctx.Err() == nil {
 			if err = c.beginLife(s.settings); err == nil {
 				sleep(ctx, lifetime)
-				c.exit()
+				end()
 			}
 		}
 		ended <- err

@@ -30,6 +30,7 @@ var (
 
 	topologies = []topology{
 		{name: Plain, policies: []string{"noeviction", "volatile-lru", "allkeys-lru"}},
+		{name: "lone", policies: noEviction, plain: 1},
 		{name: "sentinel", policies: noEviction, groups: []cluster.GroupOptions{sentinelGroup}},
 		{name: "cluster", policies: noEviction, groups: []cluster.GroupOptions{redisCluster}},
 		{name: "partitions", policies: noEviction, groups: []cluster.GroupOptions{redisCluster}, partitions: 4},
@@ -51,7 +52,7 @@ func (opts Options) topology() (topology, error) {
 	switch {
 	case i < 0:
 		return topology{}, fmt.Errorf("%q is not one of the topologies: %s", opts.Topology, strings.Join(Topologies(), ", "))
-	case opts.Simulated && topologies[i].name != Plain:
+	case opts.Simulated && (topologies[i].cache || len(topologies[i].groups) > 0):
 		return topology{}, fmt.Errorf("the topology %q needs real servers, not the simulator", opts.Topology)
 	}
 	return topologies[i], nil

@@ -41,7 +41,7 @@ type Variant struct {
 type patch struct{ file, old, new string }
 
 // Variants lists the mistakes that the checker must catch.
-var Variants = slices.Concat(classicVariants, rollCallVariants)
+var Variants = slices.Concat(classicVariants, trustVariants, rollCallVariants)
 
 var classicVariants = []Variant{
 	{Name: "a quorum one too small", Breaks: history.Exclusion, patches: []patch{
@@ -83,10 +83,10 @@ var classicVariants = []Variant{
 		{"lua/dates.lua", "left = date.wall - state.wall", "left = 0"},
 	}},
 	{Name: "no trial for an unknown server", Breaks: history.Exclusion, Faults: []string{"blank server"}, patches: []patch{
-		{"internal/voter/trust.go", "return v.trialAt + k.Guard + Interval(k.Guard)", "return -claim.Never"},
+		{trustGo, "end = max(end, g.after(v.trialAt+Interval(g.Length)))", "_ = g"},
 	}},
 	{Name: "other node lists ignored", Breaks: history.Exclusion, Faults: []string{"conflicting lists"}, patches: []patch{
-		{"internal/panel/lists.go", "binds: list.Older && !sameNodes", "binds: false"},
+		{"internal/panel/lists.go", "binds: (list.Before || list.Senior) && !sameNodes", "binds: false"},
 	}},
 	{Name: "an address taken to stay put", Breaks: history.Exclusion, Faults: []string{"move an address"}, patches: []patch{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
@@ -107,11 +107,11 @@ var classicVariants = []Variant{
 		{"internal/node/cluster.go", "2*votes <= size", "votes == 0"},
 	}},
 	{Name: "a group's master never confirmed again", Breaks: history.Exclusion, Topology: "sentinel", Faults: []string{"split a group"}, patches: []patch{
-		{"internal/voter/trust.go", "checked, cause = v.confirmed, v.confirmErr", ""},
+		{trustGo, "checked, cause = v.confirmed, v.confirmErr", ""},
 		{"internal/voter/vet.go", "func (v *Voter) Confirm(", "func (v *Voter) Confirm(context.Context, Asker) error { return nil }\nfunc (v *Voter) unused("},
 	}},
 	{Name: "no guard after a promotion", Breaks: history.Exclusion, Topology: "cluster", Faults: []string{"force a failover"}, patches: []patch{
-		{"lua/vet.lua", "local function forgot(at, why)", "local function forgot() end\nlocal function unused(at, why)"},
+		{vetLua, "local function forgot(why)", "local function forgot() end\nlocal function unused(why)"},
 	}},
 	{Name: "no guard for a master that is chosen again", Breaks: history.Exclusion, Topology: "sentinel", Faults: []string{"force a failover and back"}, patches: []patch{
 		{"internal/node/facts.go", `calls("swapdb", "replicaof", "slaveof")`, `calls("swapdb")`},

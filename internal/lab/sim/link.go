@@ -97,7 +97,10 @@ func (l *Link) reset(which func(*conn) bool) {
 	}
 }
 
-func (l *Link) dial(ctx context.Context) (net.Conn, error) {
+func (l *Link) dial(ctx context.Context) (net.Conn, error) { return l.dialServer(ctx, &l.node.server) }
+
+// dialServer connects to the server that is in slot by then.
+func (l *Link) dialServer(ctx context.Context, slot **server) (net.Conn, error) {
 	if l.machine != nil {
 		if err := l.machine.await(ctx); err != nil {
 			return nil, err
@@ -106,11 +109,11 @@ func (l *Link) dial(ctx context.Context) (net.Conn, error) {
 	w := l.node.world
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.node.server == nil {
+	if *slot == nil {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
 	}
 	c := &conn{world: w, link: l, readable: make(chan struct{}, 1)}
-	c.session = session{server: l.node.server, push: c.push}
+	c.session = session{server: *slot, push: c.push}
 	l.conns = append(l.conns, c)
 	l.traffic.Accepted++
 	return c, nil

@@ -4,7 +4,9 @@
 package sim
 
 import (
+	"context"
 	"errors"
+	"net"
 	"strings"
 	"time"
 )
@@ -126,9 +128,19 @@ func (n *Node) Resync(span time.Duration) error {
 
 // StartSpare starts an empty master that has nothing to do with the node, in
 // place of any earlier spare.
-func (n *Node) StartSpare() error {
-	n.world.change(func() { n.spare = n.newServer(n.world.opts.Uptime) })
+func (n *Node) StartSpare() error { return n.startSpare(n.world.opts.Uptime) }
+
+// StartYoungSpare is StartSpare with a server that has no uptime yet.
+func (n *Node) StartYoungSpare() error { return n.startSpare(0) }
+
+func (n *Node) startSpare(uptime time.Duration) error {
+	n.world.change(func() { n.spare = n.newServer(uptime) })
 	return nil
+}
+
+// DialSpare is a Config.Dial that leads every address to the spare.
+func (n *Node) DialSpare(ctx context.Context, _, _ string) (net.Conn, error) {
+	return n.Link.dialServer(ctx, &n.spare)
 }
 
 // Replace crashes the node and puts the server of StartSpare behind its address.
