@@ -216,7 +216,7 @@ func (s *scene) finish() error {
 		undo()
 	}
 	if len(s.present) > 0 {
-		s.sleep(lull) // A guest may be the only client that is remembered, and must first confirm the others.
+		s.sleep(checkInterval) // A guest may be the only client that is remembered. It confirms the others by its next check-in.
 		s.leave(slices.Clone(s.present)...)
 	}
 	if s.err != nil {
