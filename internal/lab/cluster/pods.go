@@ -54,14 +54,17 @@ func (m *Member) moveTo(place uint32) error {
 // master, and knows no other member until it hears of them. If it was cut off, it still is.
 //
 // A member of a Redis Cluster returns with a new id, no slots and no peers, until Heal gives it its file back.
-func (m *Member) Forget() error {
+func (m *Member) Forget() error { return m.ForgetAllBut(m.group.servers[0]) }
+
+// ForgetAllBut is Forget, after which a Sentinel names that master.
+func (m *Member) ForgetAllBut(master *Member) error {
 	if m.watched() {
 		return errNoSentinel
 	}
 	if m.Stop(); m.Shard >= 0 {
 		return m.restartBlank()
 	}
-	lines := (&sentinels{m.group}).template(m)
+	lines := (&sentinels{m.group}).template(m, master)
 	if m.cut.Load() {
 		login := "nopass"
 		if password := m.group.opts.SentinelPassword; password != "" {

@@ -49,13 +49,13 @@ func setting(name, format string, args ...any) string {
 	return "sentinel " + name + " " + MasterName + " " + fmt.Sprintf(format, args...)
 }
 
-// template is what an operator writes for a Sentinel. It names the first master, and no other member.
-func (g *sentinels) template(m *Member) (lines []string) {
+// template is what an operator writes for a Sentinel. It names a master, and no other member.
+func (g *sentinels) template(m, master *Member) (lines []string) {
 	if password := g.opts.SentinelPassword; password != "" {
 		lines = []string{"requirepass " + strconv.Quote(password)}
 	}
 	set := func(name, format string, args ...any) { lines = append(lines, setting(name, format, args...)) }
-	set("monitor", "127.0.0.1 %s %d", g.servers[0].port.number(), sentinelCount/2+1)
+	set("monitor", "127.0.0.1 %s %d", master.port.number(), sentinelCount/2+1)
 	set("down-after-milliseconds", "%d", g.opts.Timeout.Milliseconds())
 	set("failover-timeout", "2000") // A Sentinel needs up to 1 s to see that its promotion worked.
 	set("parallel-syncs", "%d", len(g.servers))
@@ -69,7 +69,7 @@ func (g *sentinels) startSentinel(m *Member) error {
 	if password := g.opts.SentinelPassword; password != "" {
 		m.login = []any{password}
 	}
-	lines := g.template(m)
+	lines := g.template(m, g.servers[0])
 	for _, replica := range g.servers[1:] {
 		lines = append(lines, setting("known-replica", "127.0.0.1 %s", replica.port.number()))
 	}

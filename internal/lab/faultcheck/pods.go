@@ -118,9 +118,6 @@ func (t *trouble) recreateSentinel() error {
 // lists. That Sentinel then restarts without its file, and so looks like a whole group.
 func (t *trouble) splitAndForget() error {
 	holder, witness := t.run.clients[t.clients[0]], t.aSentinel()
-	if t.master != t.Servers()[0] { // A Sentinel with no file names that one.
-		return errBusy
-	}
 	entry := url.URL{Scheme: "redis", Host: witness.Addr(), RawQuery: "master_name=" + cluster.MasterName}
 	t.undo = append(t.undo, func() error { return holder.restart(settings{}) })
 	if err := holder.restart(settings{Entries: map[int]string{t.nodes[0]: entry.String()}}); err != nil {
@@ -129,7 +126,7 @@ func (t *trouble) splitAndForget() error {
 	t.run.awaitService(t.run.ledger.clock.now()+interval, recovery) // It has counted the Sentinels by then.
 	side := []*cluster.Member{t.master, witness}
 	t.keepCutting(func(client int, m *cluster.Member) bool { return (client == holder.index) != slices.Contains(side, m) })
-	err := t.replace(func() error { return errors.Join(t.master.CutOff(), witness.CutOff(), witness.Forget()) })
+	err := t.replace(func() error { return errors.Join(t.master.CutOff(), witness.CutOff(), witness.ForgetAllBut(t.master)) })
 	time.Sleep(interval)
 	return err
 }
