@@ -19,8 +19,8 @@ import (
 
 // The fixed runs have each size of cluster and each eviction policy.
 var (
-	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 9, 220, 278)
-	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 135, 589, 296)
+	realRuns      = fixedRuns(Options{Duration: 11 * time.Second}, 153, 31, 8)
+	simulatedRuns = fixedRuns(Options{Duration: 13 * time.Second, Simulated: true}, 207, 1162, 2648)
 )
 
 // fixedRuns have no strays, which would take most of their time.
@@ -58,7 +58,7 @@ func TestPromisesHoldInEveryScene(t *testing.T) {
 	if testing.Short() {
 		t.Skip("takes most of a minute")
 	}
-	opts := Options{Seed: 2, Duration: 210 * time.Second, Simulated: true, RollCall: true, Client: withoutRace(t)}
+	opts := Options{Seed: 2, Duration: 240 * time.Second, Simulated: true, RollCall: true, Client: withoutRace(t)}
 	run := sync.OnceValues(func() (Result, error) { return Run(t.Context(), opts) })
 	go func() { _, _ = run() }()
 	t.Parallel()
@@ -123,7 +123,7 @@ func TestCorrectClientsOutlastAStray(t *testing.T) {
 		t.Skip("takes about 15 s")
 	}
 	t.Parallel()
-	result, err := Run(t.Context(), Options{Seed: 17, Duration: 3 * time.Second, Simulated: true, Faults: []string{"stray list"}, Client: withoutRace(t)})
+	result, err := Run(t.Context(), Options{Seed: 12, Duration: 3 * time.Second, Simulated: true, Faults: []string{"stray list"}, Client: withoutRace(t)})
 	if t.Log(result.Counts); err != nil || len(result.Violations) > 0 {
 		t.Fatal(result, err)
 	}
@@ -158,9 +158,10 @@ func TestUndisturbedFaultHasTheRunToItself(t *testing.T) {
 func TestEachTopologyHasOnlyItsOwnFaults(t *testing.T) {
 	for topology, want := range map[string]map[string]bool{
 		Plain:      {"flush": true, "stray list": true, "failover": false},
-		"sentinel": {"partition": true, "lose a Sentinel": true, "recreate a Sentinel": true, "stray guard": true, "reshard": false, "crash": false},
+		"lone":     {"crash": true, "delete by pattern": true, "restore in place": true, "stray list": true, "blank server": false},
+		"sentinel": {"partition": true, "move a server": true, "lose a Sentinel": true, "recreate a Sentinel": true, "stray guard": true, "reshard": false, "crash": false},
 		"cluster":  {"reshard": true, "stall a hand-over": true, "move a member": true, "lose a Sentinel": false},
-		"mixed":    {"crash": true, "reshard": true, "lose a Sentinel": true, "flush": false},
+		"mixed":    {"crash": true, "reshard": true, "lose a Sentinel": true, "flush and restore": true, "flush": false},
 		"cache":    {"evict": true, "kill a client": true, "stray list": false, "crash": false, "failover": false},
 	} {
 		p := newPlan(Options{Duration: 5 * time.Minute, Topology: topology})
