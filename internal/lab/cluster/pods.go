@@ -150,17 +150,24 @@ func (m *Member) restartWith(lines []string) error {
 	return m.Restart()
 }
 
-// mendLists checks that Sentinel s lists every member, and resets it if it lists one that is gone.
-func (g *sentinels) mendLists(s *Member, replicas, others []any) error {
-	for _, reply := range slices.Concat(replicas, others) {
+// mendList resets Sentinel s if its list has a member that is gone.
+func (g *sentinels) mendList(s *Member, list []any) error {
+	for _, reply := range list {
 		state, _ := redis.StringMap(reply, nil)
 		addr := net.JoinHostPort(state["ip"], state["port"])
 		if !slices.ContainsFunc(g.Members(), func(m *Member) bool { return m.port.String() == addr }) {
 			return errors.Join(fmt.Errorf("the Sentinel %s still lists %s", s.Addr(), addr), s.run("SENTINEL", "RESET", MasterName))
 		}
 	}
-	if len(replicas) < g.opts.Replicas || len(others) < sentinelCount-1 {
-		return fmt.Errorf("the Sentinel %s knows only %d replicas and %d Sentinels", s.Addr(), len(replicas), len(others))
-	}
 	return nil
+}
+
+// knowsAll checks that Sentinel s lists every member. It learns of a replica only once that follows the master.
+func (g *sentinels) knowsAll(s *Member) error {
+	state, err := redis.StringMap(s.Do("SENTINEL", "MASTER", MasterName))
+	replicas, others := state["num-slaves"], state["num-other-sentinels"]
+	if err == nil && (replicas != strconv.Itoa(g.opts.Replicas) || others != strconv.Itoa(sentinelCount-1)) {
+		err = fmt.Errorf("the Sentinel %s knows %s replicas and %s Sentinels", s.Addr(), replicas, others)
+	}
+	return err
 }

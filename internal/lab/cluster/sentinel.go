@@ -200,7 +200,7 @@ func (g *sentinels) settle() error {
 			err = errors.Join(err, m.run("REPLICAOF", "127.0.0.1", master.port.number()))
 		}
 	}
-	return err
+	return errors.Join(err, each(g.sentinels, g.knowsAll))
 }
 
 // endTilt restarts a Sentinel that has noticed a hang or a stall of 2 s, after which it
@@ -227,7 +227,7 @@ func (g *sentinels) content(s, master *Member) error {
 	replicas, err := redis.Values(s.Do("SENTINEL", "REPLICAS", MasterName))
 	others, err2 := redis.Values(s.Do("SENTINEL", "SENTINELS", MasterName))
 	if err == nil && err2 == nil {
-		err = g.mendLists(s, replicas, others)
+		err = g.mendList(s, slices.Concat(replicas, others))
 	}
 	for _, reply := range slices.Concat(replicas, others) {
 		state, _ := redis.StringMap(reply, nil)

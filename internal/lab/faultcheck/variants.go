@@ -83,7 +83,7 @@ var classicVariants = []Variant{
 		{"lua/dates.lua", "left = date.wall - state.wall", "left = 0"},
 	}},
 	{Name: "no trial for an unknown server", Breaks: history.Exclusion, Faults: []string{"blank server"}, patches: []patch{
-		{trustGo, "end = max(end, g.after(v.trialAt+Interval(g.Length)))", "_ = g"},
+		{trustGo, "v.past.TrialAge == wire.Unknown", "true"},
 	}},
 	{Name: "other node lists ignored", Breaks: history.Exclusion, Faults: []string{"conflicting lists"}, patches: []patch{
 		{"internal/panel/lists.go", "binds: (list.Before || list.Senior) && !sameNodes", "binds: false"},
