@@ -117,18 +117,22 @@ func TestPromisesHoldInGroups(t *testing.T) {
 	}
 }
 
-// The seed deals a stray that can lock, and that is first at restarted nodes.
 func TestCorrectClientsOutlastAStray(t *testing.T) {
 	if testing.Short() {
-		t.Skip("takes about 15 s")
+		t.Skip("takes a few seconds")
 	}
 	t.Parallel()
-	result, err := Run(t.Context(), Options{Seed: 12, Duration: 3 * time.Second, Simulated: true, Faults: []string{"stray list"}, Client: withoutRace(t)})
-	if t.Log(result.Counts); err != nil || len(result.Violations) > 0 {
-		t.Fatal(result, err)
-	}
-	if len(result.Counts.Recoveries) == 0 || result.Counts.Events["leases of strays"] == 0 {
-		t.Error("no recovery was judged beside a stray that had locked")
+	for seed, cause := range map[uint64]string{
+		3:  "stray list with dead addresses, before all other clients",
+		12: "stray list, first at restarted nodes, able to lock",
+	} {
+		result, err := Run(t.Context(), Options{Seed: seed, Duration: 3 * time.Second, Simulated: true, Faults: []string{"stray list"}, Client: withoutRace(t)})
+		if err != nil || len(result.Violations) > 0 {
+			t.Fatal(result, err)
+		}
+		if judged := result.Counts.Recoveries; len(judged) == 0 || judged[0].Cause != cause {
+			t.Errorf("got %v, want a recovery after %q", judged, cause)
+		}
 	}
 }
 

@@ -9,6 +9,8 @@ const (
 	trustGo = "internal/voter/trust.go"
 )
 
+var alwaysAble = patch{"internal/panel/visit.go", "return v.VotesWithin(soon)", "return true"}
+
 var trustVariants = []Variant{
 	{Name: "no pulse", Breaks: history.Exclusion, Faults: []string{"flush and restore", "restore in place"}, patches: []patch{
 		{"lua/pulse.lua", "' '), wentBack", "' '), false"},
@@ -28,9 +30,10 @@ var trustVariants = []Variant{
 	{Name: "a stray's list that wins by its order of arrival", Breaks: history.Recovers, Faults: []string{"stray list"}, patches: []patch{
 		{"lua/checkin.lua", "senior = l.rank < rank or l.rank == rank and before", "senior = before"},
 	}},
+	{Name: "a list written by a client that cannot lock", Breaks: history.Recovers, Faults: []string{"stray list"}, patches: []patch{alwaysAble}},
 	{Name: "a longer guard applied to an earlier loss", Breaks: history.Recovers, Faults: []string{"stray guard"}, patches: []patch{
 		{trustGo, "if at < g.Since {", "if false {"},
-		{"internal/panel/visit.go", "return v.GuardLeft() > soon", "return false"}, // That would keep the stray's guard off the nodes.
+		alwaysAble, // That would keep the stray's guard off the nodes.
 	}},
 	{Name: "servers that stand in for Sentinels unchecked", Breaks: history.Exclusion, Topology: "sentinel", Faults: []string{"split a group"}, patches: []patch{
 		{"internal/node/servers.go", "s.standIn.doubt(g.noted); err != nil", "s.standIn.doubt(g.noted); false"},

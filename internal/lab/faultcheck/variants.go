@@ -90,6 +90,7 @@ var classicVariants = []Variant{
 	}},
 	{Name: "an address taken to stay put", Breaks: history.Exclusion, Faults: []string{"move an address"}, patches: []patch{
 		{"internal/voter/vet.go", "found.RunID != v.facts.RunID || ", ""},
+		{"internal/voter/vet.go", " && found.RunID == v.run {", " {"},
 	}},
 	{Name: "a weight counted as one permit", Breaks: history.Capacity, patches: []patch{
 		{"internal/call/lock.go", "Weight: int32(l.Weight)", "Weight: 1"},
