@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/call"
-	"github.com/redlock/redlock/internal/claim"
-	"github.com/redlock/redlock/internal/wire"
 )
 
 // Lease is one acquisition of a lock. It is safe for concurrent use. Once it
@@ -101,42 +99,4 @@ func (l *Lease) Unlock(_ context.Context) error {
 		return nil
 	}
 	return l.inner().Unlock()
-}
-
-// Detach ends the lease here, stops its renewal and leaves the lock taken for
-// what remains of its TTL. The handle lets any process take over the lock, once, with
-// [Mutex.Resume]; whoever has the handle can do so.
-//
-// It returns [ErrLost] if the lease has ended, and [ErrInvalid] if it is not a
-// Mutex's or a re-entered lease shares it.
-func (l *Lease) Detach() (handle string, err error) {
-	handle, err = l.inner().Detach()
-	return handle, failed("detach", l.inner().Name(), err)
-}
-
-// Resume takes over a lease that [Lease.Detach] left on the same names, with a new
-// fence and m's options, and never shortens the lock. It returns [ErrLost] if the
-// handle was resumed before, has expired or was revoked, or if a majority of nodes
-// have restarted since Detach. After [ErrNoQuorum] the handle can still be used.
-func (m *Mutex) Resume(ctx context.Context, handle string) (*Lease, error) {
-	l := &m.lock
-	if err := l.Usable(ctx); err != nil {
-		return nil, failed("resume", l.Name, err)
-	}
-	h, err := parseHandle(handle, l.Names)
-	if err != nil {
-		return nil, failed("resume", l.Name, err)
-	}
-	return l.run(ctx, "resume", func(now claim.Instant) (*call.Lease, error) { return l.Resume(ctx, now, h) })
-}
-
-func parseHandle(text string, names []string) (*wire.Handle, error) {
-	switch h := wire.ParseHandle(text); {
-	case h == nil:
-		return nil, call.Invalid("this is not a complete handle from Detach")
-	case h.Names != wire.Digest(names):
-		return nil, call.Invalid("the handle is for another lock")
-	default:
-		return h, nil
-	}
 }

@@ -67,8 +67,8 @@ local function lineUp(op, blocked)
   end
 end
 
--- Seats op's value, in place of the seats that `from` has. An owner that was granted before keeps its value.
-function acquire.grant(op, from)
+-- Seats op's value. An owner that was granted before keeps its value.
+function acquire.grant(op)
   local first = op.names[1]
   local had = seats.find(first, op.owner)
   local value, proposed = had and seats.valueOf(had) or op.value, values.fenceOf(op.value)
@@ -84,7 +84,7 @@ function acquire.grant(op, from)
   end
   for i = 1, #op.names do
     local name = op.names[i]
-    seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner) or from and seats.find(name, from))
+    seats.extend(name, value, op.owner, op.life, seats.find(name, op.owner))
     local mark = names.mark(name, fence)
     previous, name.missing, name.lost = i == 1 and mark > previous and mark or previous, nil, name.record.lost and name.lost
     if queue then

@@ -133,11 +133,9 @@ end
 local function convertLone(name)
   local owner, life = values.ownerOf(name.value), call('PTTL', name.key)
   seat(name, name.value, now + (life < 0 and state.guard or life))
-  for letter, field in pairs({w = 'was:', u = 'spent:'}) do
-    local left = dates.noted(field .. owner) or 0
-    if left > 0 then
-      dates.note(letter .. owner .. name.key, left)
-    end
+  local spent = dates.noted('spent:' .. owner) or 0
+  if spent > 0 then
+    dates.note('u' .. owner .. name.key, spent)
   end
 end
 

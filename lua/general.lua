@@ -19,13 +19,15 @@ local function definitionOf(verb)
     return require('renew')[verb], 'keeps'
   elseif verb == LAYOUT.INSPECT or verb == LAYOUT.COUNT or verb == LAYOUT.WATCH then
     return require('inspect')[verb], 'reads'
-  elseif verb == LAYOUT.RESUME or verb == LAYOUT.SPEND or verb == LAYOUT.RESTORE then
-    return require('resume')[verb], verb == LAYOUT.RESUME and 'acquires' or 'keeps'
+  elseif verb == LAYOUT.RESUME or verb == LAYOUT.SPEND or verb == LAYOUT.RESTORE or verb == LAYOUT.RESERVE
+    or verb == LAYOUT.KEY then
+    return require('resume')[verb], 'keeps'
   elseif verb == LAYOUT.REVOKE then
     return require('revoke'), 'keeps'
   end
   return verb == LAYOUT.SWEEP and require('sweep') or verb == LAYOUT.PEEK and require('peek')
     or verb == LAYOUT.ATTEND and require('roll') or verb == LAYOUT.CLOSE and require('close')
+    or verb == LAYOUT.BEQUEATH and require('owed').bequeath
     or require('checkin')[verb] or require('admin')[verb]
 end
 

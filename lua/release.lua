@@ -27,6 +27,14 @@ function release.drop(name, owner)
   return held
 end
 
+-- Follows the shortening of a key, so that the first waiter learns when it ends.
+function release.wakeFirst(name)
+  local first = crowd.hasWaiters(name) and require('queue').walk(name, nil, nil, function(waiter) return waiter.owner end)
+  if first then
+    names.tell(name, first, 'wake')
+  end
+end
+
 -- A release passes the names on. A give-back does so only to an older ticket, or
 -- waiters that split the nodes would hand their shares round for ever.
 local function give(op)
@@ -57,10 +65,7 @@ local function hold(op)
       seats.leaveFor(name, seats.valueOf(seat), op.life, seat, 'e')
     end
     queue.leave(name, op.owner)
-    local first = queue.walk(name, nil, nil, function(waiter) return waiter.owner end)
-    if first then
-      names.tell(name, first, 'wake') -- So that it learns when the hold ends.
-    end
+    release.wakeFirst(name)
   end
   return outcome
 end

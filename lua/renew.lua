@@ -13,6 +13,10 @@ local function makeRoom(op, name)
   if seats.find(name, op.owner) then
     return not name.foreign and (mayCreate or not name.missing)
   end
+  local origin = mayCreate and kindOf(op.value) == 's' and values.originOf(op.value)
+  if origin then -- A resumed permit must not be counted beside the seat that it was detached with.
+    require('release').drop(name, origin)
+  end
   -- Only a holder with a live deadline here confirms, so on a guarded node what is in its way is older news.
   local reclaims = state.guarded and op.verb == LAYOUT.CONFIRM
   local joins = name.kind == kindOf(op.value) and values.SHARED[name.kind] and not name.unrecorded and not name.foreign

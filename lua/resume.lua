@@ -1,57 +1,127 @@
--- The verbs that take over a detached lease. Two notes are about it: "w" until when its key would
--- have lasted, once somebody has tried to resume it, and "u" once somebody has.
+-- The verbs that pass a lease on. A taker first gets the detached lease on a majority, by a swap or a reservation,
+-- which only one can do. Then it spends the lease, or else puts everything back. Each verb touches only the seats of the
+-- detached owner and of its own, so a request that comes late or twice cannot hit a later holder.
 
-local state, dates, seats = require('state'), require('dates'), require('seats')
-local acquire, release, ownerOf = require('acquire'), require('release'), require('value').ownerOf
+local state, values, dates, seats = require('state'), require('value'), require('dates'), require('seats')
+local acquire, release, detached = require('acquire'), require('release'), require('detached')
 
--- Swaps a detached value for op's. The details are that value and the moment of its detaching, or 0
--- not to check it: a node that has been restored since may have brought back a value that was spent.
+-- Swaps the detached owner, which is the detail, for op's value. That is a release and a grant in one step, so
+-- the seat is new and has only op's life.
 local function resume(op)
-  local first, detached, moment = op.names[1], ownerOf(op.details[1]), tonumber(op.details[2])
+  local first, owner = op.names[1], op.details[1]
   if state.guarded then
     return {'guarded'}
-  elseif moment > 0 and tonumber(require('past').read().since) > moment then
-    return {'held', '0', '', 'restored', '0'}
-  elseif dates.noted('u' .. detached .. first.key) then
-    return {'held', '0', '', 'spent', '0'}
+  elseif seats.find(first, op.owner) then
+    local _, refusal = acquire.obstacle(op)
+    return acquire.revoked(op, op.owner) or refusal or acquire.grant(op)
   end
-  local seat
+  local seat, refusal = detached.seatFor(op, owner)
+  if not seat or values.kindOf(seat) ~= values.kindOf(op.value) then
+    return refusal or {'gone'}
+  end
+  -- Old data can bring back a permit whose place others have taken.
+  if first.lost or first.kind == 's' and not seats.admits(first, op.value, -values.weightOf(seat)) and not first.lone then
+    return acquire.refusal(first, '0')
+  end
+  detached.note(detached.about('s', first, owner), op.owner .. seat)
   for _, name in ipairs(op.names) do
-    seat = not name.missing and (seats.find(name, op.owner) or seats.find(name, detached))
-    if not seat or acquire.revoked(op, detached) then
-      return acquire.refusal(name, '0')
+    seats.remove(name, seats.find(name, owner), owner)
+  end
+  local reply = acquire.grant(op)
+  for _, name in ipairs(op.names) do
+    release.wakeFirst(name)
+  end
+  return reply
+end
+
+-- Keeps other takers from a detached lease for op.life, or with no life only looks. The details are its owner, or
+-- else nothing and a key's digests. For a key the reply has the handle, and the ticket of a taker that is in the way.
+local function reserve(op)
+  local first, owner = op.names[1], op.details[1]
+  local reply, refusal
+  if owner == '' then
+    local handle
+    owner, handle = detached.underKey(detached.keyField(op, op.details[2], 1))
+    if not owner or not detached.inPlace(first, owner) then
+      return {'gone'}
     end
+    local taker, has = detached.taker(first, owner)
+    refusal = has and taker ~= op.owner
+    reply = {'held', '0', refusal and values.ticketOf(taker) or '', handle, '0'}
+  else
+    refusal = select(2, detached.seatFor(op, owner))
   end
-  local refusal = acquire.revoked(op, op.owner)
-  if not refusal and not dates.noted('w' .. detached .. first.key) then
-    dates.note('w' .. detached .. first.key, math.max(dates.read(seat).expiry - first.now, 1))
+  if not refusal and op.life > 0 then
+    detached.note(detached.about('s', first, owner), op.owner .. dates.stamp(dates.lasting(op.life)))
   end
-  return refusal or acquire.grant(op, detached)
+  return reply or refusal
 end
 
--- Follows a resume that succeeded: releases the detached value, and marks it as spent
--- for op.life, since a request that arrives late could write it again.
-local function spend(op)
-  op.number = nil -- It has no fence to hand on.
-  release[LAYOUT.RELEASE](op)
-  redis.call('HDEL', state.key, LAYOUT.NOTE .. 'w' .. op.owner .. op.names[1].key)
-  dates.note('u' .. op.owner .. op.names[1].key, op.life)
-end
-
--- Undoes a resume that failed, and its lengthening of the key. A value that is revoked
--- or spent is not brought back.
+-- Undoes a swap or a reservation. A lease that has been revoked or spent meanwhile is not brought back.
 local function restore(op)
-  local detached = ownerOf(op.details[1])
-  local about = detached .. op.names[1].key
-  local over = acquire.revoked(op, detached) or acquire.revoked(op, op.owner) or dates.noted('u' .. about)
+  local first, owner = op.names[1], op.details[1]
+  local taker, _, old = detached.taker(first, owner)
+  if taker == op.owner then
+    detached.forget(detached.about('s', first, owner))
+  end
+  if taker ~= op.owner or not old or acquire.revoked(op, owner) or acquire.revoked(op, op.owner) then
+    op.number = nil
+    release[LAYOUT.RELEASE](op)
+    return
+  end
   for _, name in ipairs(op.names) do
     local seat = seats.find(name, op.owner)
-    if over then
-      release.drop(name, op.owner)
-    elseif seat then
-      seats.leaveFor(name, op.details[1], dates.noted('w' .. about) or 0, seat, state.mark)
+    if seat then
+      release.drop(name, owner) -- A late request of its first holder may have written it again.
+      seats.replace(name, seat, seats.valueOf(old), dates.read(old))
     end
   end
 end
 
-return {[LAYOUT.RESUME] = resume, [LAYOUT.SPEND] = spend, [LAYOUT.RESTORE] = restore}
+-- Ends the detached lease that has op's value, and notes that for op.life, since a late request could write it
+-- again. The details are its key's digests, if any; the ms left of a minimum hold; and a release that wants
+-- to know whether it is the one that has freed the lease, if any.
+local function spend(op)
+  local first, digests, hold, releaser = op.names[1], op.details[1], tonumber(op.details[2]), op.details[3]
+  local by = detached.spentBy(first, op.owner)
+  if not by then
+    local taker, has = detached.taker(first, op.owner)
+    local claimant = (has or releaser == '') and taker or releaser
+    by = detached.seatFor({owner = claimant, names = op.names}, op.owner) and claimant or ''
+  end
+  detached.note(detached.about('u', first, op.owner), by .. dates.stamp(dates.lasting(op.life)))
+  detached.forget(detached.about('s', first, op.owner))
+  for i = 1, digests ~= '' and #op.names or 0 do
+    local field = detached.keyField(op, digests, i)
+    if detached.underKey(field) == op.owner then
+      detached.forget(field)
+    end
+  end
+  op.life, op.number = hold, releaser ~= '' and op.number or nil -- Only a release frees the name on a majority.
+  release[hold > 0 and LAYOUT.HOLD or LAYOUT.RELEASE](op)
+  require('owed').settle(first, op.owner)
+  return releaser ~= '' and by ~= releaser and {'gone'} or nil
+end
+
+-- Has a key lead to op's detached lease for op.life, or with no life only checks that no other lease has
+-- that key. The details are the key's digests and the handle.
+local function key(op)
+  local first, digests = op.names[1], op.details[1]
+  local other = detached.underKey(detached.keyField(op, digests, 1))
+  if other and other ~= op.owner and (detached.inPlace(first, other) or op.owner) ~= op.owner then
+    return {'held', '0', values.ticketOf(other), other, '0'}
+  elseif op.life == 0 or detached.spentBy(first, op.owner) then -- A taker that has heard from another node was quicker.
+    return nil
+  end
+  local seat = seats.find(first, op.owner)
+  local life = math.max(op.life, seat and dates.read(seat).expiry - first.now or 0) + state.guard
+  local text = op.owner .. op.details[2] .. dates.stamp(dates.lasting(life))
+  for i = 1, #op.names do
+    detached.note(detached.keyField(op, digests, i), text)
+  end
+  return (first.missing or not detached.inPlace(first, op.owner)) and {'gone'} or nil
+end
+
+return {
+  [LAYOUT.RESUME] = resume, [LAYOUT.RESERVE] = reserve, [LAYOUT.RESTORE] = restore, [LAYOUT.SPEND] = spend, [LAYOUT.KEY] = key,
+}

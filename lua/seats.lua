@@ -106,6 +106,12 @@ function seats.put(name, value, owner, date, old)
   return seat
 end
 
+-- Gives a seat to another owner's value, with that date. A key that is missing stays so.
+function seats.replace(name, seat, value, date)
+  takeOut(name, seat, ownerOf(seat))
+  seats.put(name, value, ownerOf(value), date)
+end
+
 -- Stores a value for at least life. It never shortens a seat: the holder may be counting on an
 -- earlier reply. Wall is the holder's clock, if that is not the caller.
 function seats.extend(name, value, owner, life, old, wall)

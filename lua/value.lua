@@ -16,6 +16,7 @@ function values.ownerOf(value) return sub(value, LAYOUT.OWNER, LAYOUT.OWNER_END)
 function values.fenceOf(value) return sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END) end
 function values.weightOf(value) return tonumber(sub(value, LAYOUT.WEIGHT, LAYOUT.WEIGHT_END)) end
 function values.sizeOf(value) return tonumber(sub(value, LAYOUT.SIZE, LAYOUT.SIZE_END)) end
+function values.originOf(value) return string.match(value, '^f%d+:([%x:]+)', LAYOUT.SALT_END + 2) end
 function values.ticketOf(owner) return sub(owner, 1, LAYOUT.TICKET_LEN) end
 function values.clientOf(owner) return sub(owner, LAYOUT.CLIENT, LAYOUT.CLIENT_END) end
 

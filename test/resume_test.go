@@ -20,7 +20,12 @@ func detach(t *testing.T, lease *redlock.Lease) string {
 	return handle
 }
 
-func resuming(m *redlock.Mutex, handle string) LockFunc {
+// resumer is a Mutex, a Semaphore or an Election.
+type resumer interface {
+	Resume(ctx context.Context, handle string) (*redlock.Lease, error)
+}
+
+func resuming(m resumer, handle string) LockFunc {
 	return func(ctx context.Context) (*redlock.Lease, error) { return m.Resume(ctx, handle) }
 }
 
@@ -82,14 +87,14 @@ func TestDetachedLockIsNotRenewedAndItsHandleExpires(t *testing.T) {
 	Unlock(t, next)
 }
 
-func TestResumeNeverShortensAndKeepsTheMinimumHold(t *testing.T) {
+func TestResumeKeepsTheMinimumHold(t *testing.T) {
 	t.Parallel()
 	const hold = 10 * time.Minute
 	r := Start(t, 1, RealNodes)
 	client, began := r.Peers(1)[0], time.Now()
 	handle := detach(t, Obtain(t, client.Mutex("job", redlock.WithMinHold(hold)).Lock))
 	lease := Obtain(t, resuming(client.Mutex("job", redlock.WithTTL(time.Minute)), handle))
-	wantLife(r, "job", began, Endless)
+	wantLife(r, "job", began, hold)
 	Unlock(t, lease)
 	wantLife(r, "job", began, hold)
 }
@@ -138,40 +143,8 @@ func TestNodeThatForgotDoesNotResumeASpentHandle(t *testing.T) {
 	lease := Obtain(t, resuming(holder.Mutex("job"), handle))
 	links.Partition()
 	Must(t, r.Node(0).RestartFromSnapshot())
-	WantText(t, Denial(t, resuming(r.Client(config).Mutex("job"), handle), redlock.ErrNoQuorum), "restart guard")
+	WantText(t, Denial(t, resuming(r.Client(config).Mutex("job", redlock.WithWait(0)), handle), redlock.ErrNoQuorum), "restart guard")
 	Must(t, lease.Err())
-}
-
-func TestHandleStaysSpentOnceARestoredNodeVotesAgain(t *testing.T) {
-	t.Parallel()
-	SideBySide(t, map[string]bool{"its key is restored": false, "its place in line is restored": true}, func(t *testing.T, inLine bool) {
-		s := Start(t, 1, RealNodes)
-		client := s.Connect(redlock.Config{NoRestartGuard: true, RestartGuard: ShortSpan})
-		first := s.Occupy(client, "job")
-		call := LockLater(t.Context(), client.Mutex("job"))
-		s.AwaitWaiters("job", 1)
-		if inLine {
-			Must(t, s.Node(0).Snapshot())
-		}
-		Unlock(t, first)
-		handle := detach(t, Granted(t, call))
-		if !inLine {
-			Must(t, s.Node(0).Snapshot())
-		}
-		Unlock(t, Obtain(t, resuming(client.Mutex("job"), handle)))
-
-		Must(t, s.Node(0).RestartFromSnapshot())
-		if inLine {
-			s.AwaitSubscribers(2)
-			s.Do(0, "DEL", "job")
-			// A waiter that gives up passes the key to the old entry, unless that has expired.
-			if lease, err := client.Mutex("job", redlock.WithWait(Promptly/5)).Lock(Bounded(t)); err == nil {
-				Unlock(t, lease)
-			}
-		}
-		late := s.Connect(redlock.Config{RestartGuard: ShortSpan})
-		WantDenied(t, resuming(late.Mutex("job"), handle), redlock.ErrLost)
-	})
 }
 
 func TestDetachRefusesWhatCannotBeResumed(t *testing.T) {
@@ -181,12 +154,14 @@ func TestDetachRefusesWhatCannotBeResumed(t *testing.T) {
 		t.Helper()
 		_, err := lease.Detach()
 		WantErr(t, err, target)
+		WantErr(t, lease.DetachAs(Bounded(t), "key"), target)
 	}
-	for _, name := range []string{"reader", "only permit", "election"} {
-		lease := Obtain(t, lockKinds[name].own(client, name).lock)
-		refuses(lease, redlock.ErrInvalid)
-		Must(t, lease.Err())
-	}
+	reader := Obtain(t, client.RWMutex("reader").RLock)
+	refuses(reader, redlock.ErrInvalid)
+	writer := Obtain(t, client.RWMutex("writer").Lock)
+	Must(t, writer.Downgrade(Bounded(t)))
+	refuses(writer, redlock.ErrInvalid)
+	Unlock(t, reader, writer)
 	outer := Obtain(t, client.Mutex("job").Lock)
 	inner, err := client.Mutex("job").Lock(outer.Context())
 	Must(t, err)
@@ -202,8 +177,9 @@ func TestDamagedOrMisplacedHandleIsInvalid(t *testing.T) {
 	client := Start(t, 1, RealNodes).Peers(1)[0]
 	m := client.Mutex("job")
 	handle := detach(t, Obtain(t, m.Lock))
-	for length := range len(handle) {
+	for length := len("rlh1."); length < len(handle); length++ { // Anything shorter is a key.
 		WantDenied(t, resuming(m, handle[:length]), redlock.ErrInvalid)
+		WantErr(t, client.Release(Bounded(t), "job", handle[:length]), redlock.ErrInvalid)
 	}
 	WantDenied(t, resuming(client.Mutex("other"), handle), redlock.ErrInvalid)
 	WantDenied(t, resuming(client.MultiMutex([]string{"job", "other"}), handle), redlock.ErrInvalid)

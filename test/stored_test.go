@@ -21,7 +21,7 @@ func TestStoredLocksAreReadWhole(t *testing.T) {
 	for _, commit := range []string{firstCommit, releasedCommit} {
 		checks := map[string]func(*fixture){
 			"holders": (*fixture).showsAndKeepsHolders, "seats": (*fixture).sharesAndCountsSeats, "marks": (*fixture).raisesFences,
-			"handles": (*fixture).resumesHandles, "waiters": (*fixture).keepsTheLine,
+			"handles": (*fixture).resumesHandles, "releases": (*fixture).releasesHandles, "waiters": (*fixture).keepsTheLine,
 		}
 		if commit == releasedCommit {
 			checks["memos"], checks["losses"], checks["notes"] = (*fixture).keepsMemos, (*fixture).keepsLosses, (*fixture).keepsNotes
@@ -120,8 +120,17 @@ func (f *fixture) resumesHandles() {
 	Unlock(t, lease)
 	TryLock(t, client.Mutex("detached"))
 
-	WantDenied(t, resuming(client.Mutex("revoked"), f.handles["revoked"]), redlock.ErrLost)
 	WantHeld(t, client.Mutex("revoked"))
+	WantDenied(t, resuming(client.Mutex("revoked"), f.handles["revoked"]), redlock.ErrLost)
+	TryLock(t, client.Mutex("revoked"))
+}
+
+func (f *fixture) releasesHandles() {
+	t, client := f.T, f.client()
+	WantHeld(t, client.Mutex("detached"))
+	Must(t, client.Release(Bounded(t), "detached", f.handles["detached"]))
+	TryLock(t, client.Mutex("detached"))
+	WantErr(t, client.Release(Bounded(t), "detached", f.handles["detached"]), redlock.ErrLost)
 }
 
 func (f *fixture) keepsTheLine() {
@@ -162,12 +171,7 @@ func (f *fixture) keepsLosses() {
 }
 
 func (f *fixture) keepsNotes() {
-	owner := strings.Join(strings.Split(f.Value(0, "spent"), ":")[2:5], ":")
-	f.Do(0, "HSET", stateKey, "was:"+owner, field(f.Servers, 0, "spent:"+owner)) // It is there only in the middle of a Resume.
 	WantDenied(f.T, resuming(f.client().Mutex("spent"), f.handles["spent"]), redlock.ErrLost)
-	if field(f.Servers, 0, "~:w"+owner+"spent") == "" {
-		f.T.Error("the note of the key's earlier life is gone")
-	}
 }
 
 // A client is listed until both clocks say that its time is over. A wrong clock makes it last once more.

@@ -44,6 +44,7 @@ type attempt struct {
 	latest      *Round        // No earlier acquire may be sent any more.
 	firstWriter uint64        // For a reader: the earliest arrival of another kind that a node has in line, or 0.
 	sent        bool          // Something has left for the nodes.
+	origin      string        // That of its values. It is constant once something has been sent.
 
 	// Once it is held.
 	first    Lease
@@ -198,10 +199,17 @@ func (a *attempt) interrupt() {
 	a.leave(now)
 }
 
+// value returns what the attempt writes, if it holds l.
+func (a *attempt) value(l *Spec, win claim.Win) wire.Value {
+	value := l.value(a.owner, win)
+	value.Origin = a.origin
+	return value
+}
+
 // newRound returns a round whose operation has the attempt's value.
 func (a *attempt) newRound(now claim.Instant, verb wire.Verb, win claim.Win) *Round {
 	l := a.held()
-	r := l.Part.NewRound(now, wire.Op{Verb: verb, Names: l.Names, Value: l.value(a.owner, win)})
+	r := l.Part.NewRound(now, wire.Op{Verb: verb, Names: l.Names, Value: a.value(l, win)})
 	r.Reached, r.Locks, r.Obsolete = &a.reached, true, &a.over
 	return r
 }
@@ -274,6 +282,9 @@ func (a asker) prepare(r *Round, now claim.Instant) bool {
 			l.Engine.register(a.attempt, r.Value.Owner)
 		}
 	}
+	if detached, resumes := r.Details.(wire.Detached); resumes && l.Kind == wire.Semaphore {
+		a.origin, r.Value.Origin = detached.Owner, detached.Owner
+	}
 	if r.Verb == wire.Take || r.Verb == wire.Queue {
 		r.Entry = l.entryLife()
 	}
@@ -317,7 +328,7 @@ func (a renewer) prepare(r *Round, sent claim.Instant) bool {
 	}
 	r.Life, r.SpreadTo = max(life, a.claim.HoldLeft(sent)), r.To&^a.claim.Live(now)
 	l := a.held()
-	r.Value = l.value(a.owner, a.win)
+	r.Value = a.value(l, a.win)
 	if l.Kind != a.lock.Kind {
 		r.HandOn = a.lock.Part.proposeFence(r, sent, l.Bucket) // For the readers that it lets in.
 	}

@@ -1,12 +1,14 @@
 package call
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -144,14 +146,33 @@ func (l *Spec) takeCensus(s *census) {
 	defer cancel()
 	_ = r.Await(grace, claim.Tally.Complete)
 	_, answers := r.Snapshot()
+	heirs := heirsIn(answers)
 	for i, a := range answers {
 		if a.Reply == nil || !Counting(KnowsHolders, claim.OnTrial)(a) {
 			continue
 		}
 		s.Lapses[i], s.Gone = a.Reply.Lapses, max(s.Gone, a.Reply.Gone)
 		for _, holder := range a.Reply.Holders {
-			s.Add(i, holder.Owner.String(), int(holder.Weight))
+			owner := holder.Owner.String()
+			s.Add(i, cmp.Or(heirs[owner], owner), int(holder.Weight))
 		}
 	}
 	engine.fences.observe(s.Gone)
+}
+
+// heirsIn returns an owner that has resumed each detached permit. While the nodes swap one for the other, the two
+// count as one permit: apart, they could be counted twice or not at all. Two that resume one permit both count.
+func heirsIn(answers []voter.Answer) map[string]string {
+	heirs := map[string]string{}
+	for _, a := range answers {
+		if a.Reply == nil {
+			continue
+		}
+		for _, holder := range a.Reply.Holders {
+			if holder.Origin != "" {
+				heirs[holder.Origin] = holder.Owner.String()
+			}
+		}
+	}
+	return heirs
 }

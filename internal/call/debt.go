@@ -1,9 +1,11 @@
 package call
 
 // What a client owes a node that has lost its data, before it may answer the roll call: the key of
-// each lease that counts on the node. Nobody renews a minimum hold or a detached lease, so those must have ended.
+// each lease that counts on the node. Nobody renews a minimum hold or a detached lease, so those must have
+// ended, or the second must be spent.
 
 import (
+	"slices"
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
@@ -23,6 +25,7 @@ type debt struct {
 	part     *Partition
 	node     int
 	attempts []*attempt // Those that may still owe their key.
+	detached []*promise // Those that may not be over.
 	// Monotonic times.
 	holdsEnd, progressed time.Duration
 }
@@ -35,17 +38,30 @@ func (p *Partition) NewLife(node int) voter.Debt {
 			d.attempts = append(d.attempts, a)
 		}
 	})
-	d.holdsEnd, d.progressed = time.Duration(p.holdsEnd.Load()), p.Engine.Now().Mono
+	d.progressed = p.Engine.Now().Mono
+	d.noteLeftKeys()
 	return d
+}
+
+// noteLeftKeys reads the promises first, as those that are too many move to holdsEnd.
+func (d *debt) noteLeftKeys() {
+	d.detached = d.part.promises.list()
+	d.holdsEnd = time.Duration(d.part.holdsEnd.Load())
 }
 
 func (d *debt) Left() time.Duration {
 	now := d.part.Engine.Now().Mono
+	ended := false
 	for last := len(d.attempts) - 1; last >= 0 && !d.attempts[last].owes(d.node); last-- {
-		if d.attempts[last].over.Load() { // It may have left a key that the node does not have.
-			d.holdsEnd = time.Duration(d.part.holdsEnd.Load())
-		}
+		ended = ended || d.attempts[last].over.Load()
 		d.attempts, d.progressed = d.attempts[:last], now
+	}
+	if ended { // It may have left a key that the node does not have.
+		d.noteLeftKeys()
+	}
+	d.detached = slices.DeleteFunc(d.detached, func(p *promise) bool { return p.isOver(now) })
+	if len(d.detached) > 0 { // It may be spent at any time.
+		d.holdsEnd = max(d.holdsEnd, min(d.detached[0].end, now+debtRetry))
 	}
 	if len(d.attempts) == 0 {
 		return max(d.holdsEnd, now) - now

@@ -22,6 +22,8 @@ type Partition struct {
 	censuses  censuses
 	woken     atomic.Pointer[chan struct{}] // WakeWaiters closes and replaces it.
 	holdsEnd  atomic.Int64                  // The monotonic time until which keys must stay whose leases have ended.
+	promises  promises
+	missed    atomic.Int64 // How many spends have been kept for nodes that are down.
 }
 
 // NewShare returns one whose calls go to that panel.
@@ -30,6 +32,7 @@ func (e *Engine) NewShare(p *panel.Panel) *Partition {
 	woken := make(chan struct{})
 	part.woken.Store(&woken)
 	part.holdsEnd.Store(int64(-claim.Never))
+	part.promises.init()
 	return part
 }
 

@@ -112,8 +112,9 @@ func (p releaser) prepare(r *Round, now claim.Instant) bool {
 }
 
 // hear takes a missing key for a yes, if the node has forgotten or this very release may have deleted it.
-func (releaser) hear(_ *Round, _ claim.NodeSet, answer voter.Answer) voter.Answer {
-	if answer.Says(wire.Gone) && (answer.Guarded() || answer.Repeated) {
+// The reply to a Spend is exact.
+func (releaser) hear(r *Round, _ claim.NodeSet, answer voter.Answer) voter.Answer {
+	if answer.Says(wire.Gone) && r.Verb != wire.Spend && (answer.Guarded() || answer.Repeated) {
 		answer.Reply = nil
 	}
 	return answer

@@ -20,13 +20,9 @@ const maxYields = 3
 // try acquires the lock unless somebody holds it or is ahead in line. Callers
 // that split the nodes withdraw, all but the oldest, so one of them wins.
 func (c *call) try(ctx context.Context) error {
-	verb := wire.Try
-	if c.resumes != nil {
-		verb = wire.Resume
-	}
 	var giveUp time.Duration
 	for yields := 0; ; {
-		won, err := c.tryOnce(ctx, verb)
+		won, err := c.tryOnce(ctx, wire.Try)
 		if won || err != nil {
 			return err
 		}
@@ -37,13 +33,10 @@ func (c *call) try(ctx context.Context) error {
 		if c.hadMajority {
 			v.err = c.obstacle
 		}
-		if v.unfinished && c.resumes == nil {
+		if v.unfinished {
 			c.withdraw()
 			giveUp = 0
 			continue
-		}
-		if v.outcome == outcomeHeld {
-			c.resumes = nil // The detached value has lost its majority: swapping it back would only strand it.
 		}
 		c.withdraw()
 		if v.short {
@@ -53,7 +46,7 @@ func (c *call) try(ctx context.Context) error {
 			c.round.AwaitStragglers(ctx, c.engine.Now())
 			return c.round.NoQuorum("granted")
 		}
-		if c.hadMajority || v.older && c.resumes == nil {
+		if c.hadMajority || v.older {
 			yields++
 		}
 		if c.obstacle = v.err; v.outcome == outcomeHeld || yields == maxYields || c.engine.Now().Mono > giveUp {

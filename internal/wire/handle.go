@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	handlePrefix = "rlh1."
-	maxHandleLen = 16 << 10
+	// HandlePrefix begins every handle.
+	HandlePrefix = "rlh1."
+	// MaxHandleLen is more than any handle has.
+	MaxHandleLen = 16 << 10
 )
 
 // Handle is a detached lease. Its moments are on the detacher's wall clock, from 1970.
@@ -25,36 +27,47 @@ type Handle struct {
 	At        time.Duration // When it was detached.
 	Life      time.Duration // What its key had left then, at most.
 	HoldUntil time.Duration // The end of a minimum hold, or 0.
+	Key       KeyDigests    // Of the key that leads to it, if one does. It is not part of the text.
 }
 
 // storedHandle has times in ms. Bytes, unlike strings, pass through JSON unchanged. Its
 // value is written as handleValue says, whatever the format on the nodes.
 type storedHandle struct {
-	Value     []byte `json:"v"`
-	Names     []byte `json:"n"`
-	At        int64  `json:"t"`
-	Life      int64  `json:"l"`
-	HoldUntil int64  `json:"h,omitempty"`
-	Since     int64  `json:"s,omitempty"`
+	Value      []byte `json:"v"`
+	Names      []byte `json:"n"`
+	At         int64  `json:"t"`
+	Life       int64  `json:"l"`
+	HoldUntil  int64  `json:"h,omitempty"`
+	Since      int64  `json:"s,omitempty"`
+	Weight     int32  `json:"w,omitempty"`
+	Proclaimed []byte `json:"p,omitempty"`
 }
 
 const handleValue = "rl1:%c:%s:%016d:%s" // Kind, owner, fence and label.
 
-var handleValuePattern = regexp.MustCompile(`^rl1:([xm]):([0-9a-f:]+):([0-9]{16}):`)
+var handleValuePattern = regexp.MustCompile(`^rl1:([xmse]):([0-9a-f:]+):([0-9]{16}):`)
 
 func (h *Handle) String() string {
 	v := &h.Value
 	text, _ := json.Marshal(storedHandle{ // Bytes and integers cannot fail.
 		fmt.Appendf(nil, handleValue, byte(v.Kind), v.Owner, v.Fence, v.Label), []byte(h.Names),
-		Milliseconds(h.At), Milliseconds(h.Life), Milliseconds(h.HoldUntil), Milliseconds(v.Since),
+		Milliseconds(h.At), Milliseconds(h.Life), Milliseconds(h.HoldUntil), Milliseconds(v.Since), v.Weight, []byte(v.Proclaimed),
 	})
-	return handlePrefix + base64.RawURLEncoding.EncodeToString(text)
+	return HandlePrefix + base64.RawURLEncoding.EncodeToString(text)
 }
 
-// ParseHandle returns nil unless text is a whole handle. Space around it is ignored.
+// bare returns text without the quotes around it, and without white space, which a handle never has.
+func bare(text string) string {
+	return strings.Trim(strings.Join(strings.Fields(text), ""), "\"'`‘’“”")
+}
+
+// IsHandle reports whether text begins like a handle. Any other text is a key.
+func IsHandle(text string) bool { return strings.HasPrefix(bare(text), HandlePrefix) }
+
+// ParseHandle returns nil unless text is a whole handle. White space and quotes are ignored.
 func ParseHandle(text string) *Handle {
-	encoded, tagged := strings.CutPrefix(strings.TrimSpace(text), handlePrefix)
-	if !tagged || len(encoded) > maxHandleLen {
+	encoded, tagged := strings.CutPrefix(bare(text), HandlePrefix)
+	if !tagged || len(encoded) > MaxHandleLen {
 		return nil
 	}
 	var stored storedHandle
@@ -70,12 +83,15 @@ func ParseHandle(text string) *Handle {
 	var n numbers
 	value := Value{
 		Kind: Kind(parts[1][0]), Owner: parseOwner(parts[2], &n), Fence: n.read(parts[3]), Since: time.Duration(stored.Since) * ms,
-		Label: string(stored.Value[len(parts[0]):]),
+		Label: string(stored.Value[len(parts[0]):]), Weight: stored.Weight, Proclaimed: string(stored.Proclaimed),
 	}
-	if n.bad {
+	if _, wellFormed := ParseOwner(parts[2]); n.bad || !wellFormed || value.Kind == Semaphore && value.Weight < 1 {
 		return nil
 	}
-	return &Handle{value, string(stored.Names), time.Duration(stored.At) * ms, time.Duration(stored.Life) * ms, time.Duration(stored.HoldUntil) * ms}
+	return &Handle{
+		Value: value, Names: string(stored.Names),
+		At: time.Duration(stored.At) * ms, Life: time.Duration(stored.Life) * ms, HoldUntil: time.Duration(stored.HoldUntil) * ms,
+	}
 }
 
 // Digest identifies a sorted set of names, and is unlike any one name.

@@ -23,8 +23,11 @@ const (
 	GiveBack  Verb = 'g' // Release, and pass on only to an older ticket.
 	Hold      Verb = 'h' // Release when Life has passed.
 	Resume    Verb = 'u' // Swap a detached value for Value. Detached.
-	Restore   Verb = 'U' // Swap it back. Detached.
-	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life.
+	Reserve   Verb = 'R' // Keep other takers from a detached value for Life; with none, only look. Detached.
+	Restore   Verb = 'U' // Undo either. Detached.
+	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life. Spending.
+	Key       Verb = 'K' // Have a key lead to a detached value for Life; with none, only check. Keyed.
+	Bequeath  Verb = 'B' // Stay on the roll only for Life, and for leases until they are spent. Bequests.
 	Peek      Verb = 'q' // Say which waiters should ask again; the Names need not be sorted. Waiters.
 	Inspect   Verb = 'i' // List holders and waiters. Perhaps Page.
 	Count     Verb = 'n' // List holders. Perhaps Page.
@@ -45,6 +48,7 @@ var verbNames = map[Verb]string{
 	GiveBack: "GIVE_BACK", Hold: "HOLD", Resume: "RESUME", Restore: "RESTORE", Spend: "SPEND", Peek: "PEEK", Inspect: "INSPECT",
 	Count: "COUNT", Watch: "WATCH", Revoke: "REVOKE", Probe: "PROBE", Bootstrap: "BOOTSTRAP", CheckIn: "CHECK_IN",
 	Nominate: "NOMINATE", Vouch: "VOUCH", Sweep: "SWEEP", Attend: "ATTEND", Close: "CLOSE",
+	Reserve: "RESERVE", Key: "KEY", Bequeath: "BEQUEATH",
 }
 
 // NoLock are the Names of an operation on the node as a whole.
@@ -65,11 +69,6 @@ type Op struct {
 type Details interface{ args() []string }
 
 type (
-	// Detached is a lease's value, and when it was detached. With no time, a restart since then is ignored.
-	Detached struct {
-		Value Value
-		At    time.Duration
-	}
 	// Waiters are the attempts of one client that are in line, one for each name.
 	Waiters []Owner
 	// Page is where a listing goes on.
@@ -94,10 +93,6 @@ func (c Command) args() []string { return []string{string(c)} }
 func (l Life) args() []string    { return []string{string(l)} }
 func (s Server) args() []string  { return []string{string(s)} }
 func (s Servers) args() []string { return []string{strings.Join(s, ",")} }
-
-func (d Detached) args() []string {
-	return []string{d.Value.String(), strconv.FormatInt(Milliseconds(d.At), 10)}
-}
 
 func (w Waiters) args() []string {
 	var b []byte

@@ -101,6 +101,7 @@ type Value struct {
 	Weight, Size int32 // A permit's, and its semaphore's.
 	Proclaimed   string
 	Label        string
+	Origin       string // For a resumed permit: the owner that detached it.
 }
 
 var saltSeed = maphash.MakeSeed()
@@ -121,6 +122,9 @@ func (v *Value) append(b []byte) []byte {
 		number(uint64(v.Weight), permitDigits)
 		number(uint64(v.Size), permitDigits)
 		number(maphash.Comparable(saltSeed, v.Owner)%1e15, saltDigits)
+		if v.Origin != "" {
+			text('f', v.Origin)
+		}
 	case Election:
 		number(v.Version, versionDigits)
 		text('v', v.Proclaimed)
@@ -175,6 +179,8 @@ func parseValue(text string, n *numbers) (v Value) {
 		switch letter {
 		case 'l':
 			v.Label = rest[:length]
+		case 'f':
+			v.Origin = rest[:length]
 		case 'v':
 			v.Proclaimed = rest[:length]
 		}

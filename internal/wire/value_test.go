@@ -36,6 +36,7 @@ func anyValue(s sample.Source) Value {
 	case Semaphore:
 		v.Size = 1 + s.Int32N(MaxPermits)
 		v.Weight = 1 + s.Int32N(v.Size)
+		v.Origin = []string{"", v.Owner.NextAttempt().String()}[s.IntN(2)]
 	case Election:
 		v.Proclaimed, v.Version = anyText(s), s.Uint64N(1e12)
 	}
@@ -64,7 +65,10 @@ func TestValueWithATextOfALaterVersionIsRead(t *testing.T) {
 func TestHandleReadsBackAsItWasWritten(t *testing.T) {
 	sample.Many(t, func(s sample.Source) {
 		v := anyValue(s)
-		want := Handle{Value: Value{Kind: Multi, Owner: v.Owner, Fence: v.Fence, Since: v.Since, Label: v.Label}, Names: anyText(s), At: v.Since}
+		if v.Size, v.Version, v.Origin = 0, 0, ""; v.Kind == Read {
+			v.Kind = Multi
+		}
+		want := Handle{Value: v, Names: anyText(s), At: v.Since}
 		if got := ParseHandle(want.String()); got == nil || *got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
