@@ -97,7 +97,8 @@ local function spend(op)
       detached.forget(field)
     end
   end
-  op.life, op.number = hold, releaser ~= '' and op.number or nil -- Only a release frees the name on a majority.
+  -- Waiters are woken, and get no fence from here: a releaser need not be on the roll, so a roll call may not cover its clock.
+  op.life, op.number = hold, nil
   release[hold > 0 and LAYOUT.HOLD or LAYOUT.RELEASE](op)
   require('owed').settle(first, op.owner)
   return releaser ~= '' and by ~= releaser and {'gone'} or nil

@@ -5,6 +5,7 @@ package call
 // every node, and a loser puts back what it has changed. model/passing.pml has the argument.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -39,9 +40,24 @@ func (l *Spec) Resume(ctx context.Context, now claim.Instant, token Token) (*Lea
 func (l *Spec) Release(ctx context.Context, now claim.Instant, token Token) error {
 	_, err := l.run(ctx, now, func(c *call, ctx context.Context) error {
 		t := newTaker(c, now, false)
-		return t.each(ctx, token, t.release)
+		err := t.each(ctx, token, t.release)
+		if errors.Is(err, errSpent) {
+			return cmp.Or(t.misplaced(ctx), err)
+		}
+		return err
 	})
 	return err
+}
+
+// misplaced returns an error if others use another number of partitions, so that the lease may be elsewhere.
+// Only a check-in shows that, and a release does not wait for one, but a read does.
+func (t *taker) misplaced(ctx context.Context) error {
+	part := t.lock.Part
+	_ = part.NewRead(wire.Op{Verb: wire.Sweep, Names: wire.NoLock}, part.All()).Post().Await(ctx, claim.Tally.Decided) // Only the check-in counts.
+	if refusal := part.View().Refusal(); refusal != nil {
+		return ObjectionError(refusal)
+	}
+	return nil
 }
 
 func (t *taker) resume(ctx context.Context, f find) error {
