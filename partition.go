@@ -60,7 +60,10 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 // disconnect leaves the rolls, and drops the connections. The witnesses go last, as the partitions use them.
 func (c *Client) disconnect(patience time.Duration) {
 	var leaving sync.WaitGroup
-	for _, p := range c.panels {
+	for _, witness := range c.panels[:len(c.panels)-len(c.partitions)] {
+		leaving.Go(func() { witness.Leave(patience) })
+	}
+	for _, p := range c.partitions {
 		leaving.Go(func() { p.Leave(patience) })
 	}
 	leaving.Wait()

@@ -61,6 +61,8 @@ func TestEveryFeatureWorksUnderTheDocumentedACL(t *testing.T) {
 
 		handle := detach(t, Obtain(t, client.Mutex("passed on").Lock))
 		Unlock(t, Obtain(t, resuming(client.Mutex("passed on"), handle)))
+		Must(t, Obtain(t, client.Mutex("passed on").Lock).DetachAs(Bounded(t), "key"))
+		Must(t, client.Release(Bounded(t), "passed on", "key"))
 		election := client.Election("leader")
 		awaitLeader(t, election, "me", Obtain(t, campaign(election, "me")))
 		if denials, _ := r.Do(0, "ACL", "LOG").([]any); without == nil && len(denials) > 0 {

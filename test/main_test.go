@@ -12,12 +12,21 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/redlock/redlock/test/driver"
 )
 
 // leastParallel replaces the default of one test for each core, as most of them only wait.
 const leastParallel = 6
 
+// serveEnv, if set, makes the test binary a client that a test drives.
+const serveEnv = "REDLOCK_TEST_SERVE"
+
 func TestMain(m *testing.M) {
+	if os.Getenv(serveEnv) != "" {
+		driver.Serve()
+		return
+	}
 	// The command line is read later, so it still has the last word.
 	if err := flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), leastParallel))); err != nil {
 		log.Fatal(err)

@@ -89,8 +89,23 @@ func released(t *testing.T, settings driver.Settings) party {
 		SkipOutsideCI(t, err)
 	}
 	Must(t, err)
+	return serving(t, exec.Command(program), settings)
+}
+
+// elsewhere is today's version, in a process of its own. To stop it is to kill it.
+func elsewhere(t *testing.T, settings driver.Settings) party {
+	t.Helper()
+	program, err := os.Executable()
+	Must(t, err)
+	cmd := exec.Command(program)
+	cmd.Env = append(os.Environ(), serveEnv+"=1")
+	return serving(t, cmd, settings)
+}
+
+func serving(t *testing.T, cmd *exec.Cmd, settings driver.Settings) party {
+	t.Helper()
 	settings.NodeTimeout = 2 * Patience
-	cmd, p := exec.Command(program), new(pipe)
+	p := new(pipe)
 	in, err := cmd.StdinPipe()
 	Must(t, err)
 	p.requests, cmd.Stdout, cmd.Stderr = json.NewEncoder(in), p, t.Output()

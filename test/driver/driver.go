@@ -1,6 +1,6 @@
 // Package driver works a client by requests that can cross a pipe, so that a test
 // can treat a client of an earlier version, in another process, like its own.
-// It is also compiled against that version, so it uses only the API of both.
+// It is also compiled against that version, so it reaches what only today's has through interfaces.
 package driver
 
 import (
@@ -15,11 +15,13 @@ import (
 // An Op is what a Request asks for.
 type Op string
 
-// The first four need a Lock, and the rest a Lease. Proclaim takes its value from the Lock's Label.
+// The first five need a Lock, and the rest a Lease. Proclaim takes its value from the Lock's Label.
+// A Detach that has a Handle is DetachAs.
 const (
 	Wait        Op = "wait"
 	Try         Op = "try"
 	Resume      Op = "resume"
+	Release     Op = "release"
 	ForceUnlock Op = "force unlock"
 	Check       Op = "check"
 	Unlock      Op = "unlock"
@@ -72,6 +74,18 @@ type Reply struct {
 	Handle string
 }
 
+type (
+	resumer interface {
+		Resume(ctx context.Context, handle string) (*redlock.Lease, error)
+	}
+	releaser interface {
+		Release(ctx context.Context, name, handle string) error
+	}
+	keyed interface {
+		DetachAs(ctx context.Context, key string) error
+	}
+)
+
 // A Driver keeps a client's leases by number. It is safe for concurrent use.
 type Driver struct {
 	Client *redlock.Client
@@ -88,6 +102,8 @@ func (d *Driver) Do(ctx context.Context, request Request) Reply {
 	switch request.Op {
 	case Wait, Try, Resume:
 		lease, err = d.acquire(ctx, request)
+	case Release:
+		err = any(d.Client).(releaser).Release(ctx, request.Lock.Name, request.Handle)
 	case ForceUnlock:
 		err = d.Client.ForceUnlock(ctx, request.Lock.Name)
 	case Check:
@@ -95,7 +111,11 @@ func (d *Driver) Do(ctx context.Context, request Request) Reply {
 	case Unlock:
 		err = d.lease(request.Lease).Unlock(ctx)
 	case Detach:
-		reply.Handle, err = d.lease(request.Lease).Detach()
+		if reply.Handle = request.Handle; reply.Handle == "" {
+			reply.Handle, err = d.lease(request.Lease).Detach()
+		} else {
+			err = any(d.lease(request.Lease)).(keyed).DetachAs(ctx, request.Handle)
+		}
 	case Proclaim:
 		err = d.lease(request.Lease).Proclaim(ctx, request.Lock.Label)
 	default:
@@ -132,9 +152,17 @@ func (d *Driver) acquire(ctx context.Context, request Request) (*redlock.Lease, 
 	case redlock.KindRead:
 		return d.Client.RWMutex(l.Name, options...).RLock(ctx)
 	case redlock.KindSemaphore:
-		return d.Client.Semaphore(l.Name, l.Permits, options...).Lock(ctx)
+		semaphore := d.Client.Semaphore(l.Name, l.Permits, options...)
+		if request.Op == Resume {
+			return any(semaphore).(resumer).Resume(ctx, request.Handle)
+		}
+		return semaphore.Lock(ctx)
 	case redlock.KindElection:
-		return d.Client.Election(l.Name, options...).Campaign(ctx, l.Label)
+		election := d.Client.Election(l.Name, options...)
+		if request.Op == Resume {
+			return any(election).(resumer).Resume(ctx, request.Handle)
+		}
+		return election.Campaign(ctx, l.Label)
 	case redlock.KindMulti:
 		mutex = d.Client.MultiMutex([]string{l.Name, l.Name + " too"}, options...)
 	}
