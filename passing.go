@@ -5,7 +5,6 @@ package redlock
 
 import (
 	"context"
-	"strings"
 
 	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
@@ -34,7 +33,7 @@ func (l *Lease) Detach() (handle string, err error) {
 // It returns [ErrHeld] if another permit of the semaphore is detached under that key. After an error, call
 // Unlock as usual: either the lease is unchanged, or it has ended and the lock is released in the background.
 func (l *Lease) DetachAs(ctx context.Context, key string) error {
-	err := checkKey(key)
+	err := call.CheckKey(key)
 	if err == nil {
 		err = l.inner().DetachAs(ctx, key)
 	}
@@ -100,22 +99,10 @@ func (l *lock) tokenOf(ctx context.Context, text string) (call.Token, error) {
 		return call.Token{}, err
 	}
 	if len(text) > 2*wire.MaxHandleLen || !wire.IsHandle(text) {
-		return call.Token{Key: text}, checkKey(text)
+		return call.Token{Key: text}, call.CheckKey(text)
 	}
 	if h := wire.ParseHandle(text); h != nil {
 		return call.Token{Handle: h}, nil
 	}
-	return call.Token{}, call.Invalid("this is not a complete handle from Detach")
-}
-
-func checkKey(key string) error {
-	switch err := checkText("the key", key); {
-	case err != nil:
-		return err
-	case strings.TrimSpace(key) == "":
-		return call.Invalid("the handle or key is empty")
-	case wire.IsHandle(key):
-		return call.Invalid("a key must not begin with %q, as a handle from Detach does", wire.HandlePrefix)
-	}
-	return nil
+	return call.Token{}, call.Invalid("the handle is cut short or damaged")
 }

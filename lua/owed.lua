@@ -1,7 +1,7 @@
 -- A client stays on the roll for as long as its detached leases may last, so that no roll call ends a guard
 -- that protects them. Once such a lease is spent it needs no protection: a resumer has its own place on the roll.
 --
--- A client that still runs is told by a message. One that has closed leaves the note "d": a line for each such
+-- A client that still runs is told by a message. One that has closed leaves the note "o": a line for each such
 -- lease with its end, and one for everything else. Its entry on the roll then lasts as long as the lines that are left.
 
 local state, values, dates = require('state'), require('value'), require('dates')
@@ -10,7 +10,7 @@ local ELSE = '-'
 
 local owed = {}
 
-local function noteOf(client) return LAYOUT.NOTE .. 'd' .. client end
+local function noteOf(client) return LAYOUT.NOTE .. 'o' .. client end
 
 -- Stores the lines, and cuts the client's entry to what they cover. A roll call that is under way still needs its report.
 local function keep(client, lines)

@@ -62,6 +62,8 @@ func report(err error) int {
 		return exitNoQuorum
 	case errors.Is(err, redlock.ErrHeld):
 		return exitHeld
+	case errors.Is(err, redlock.ErrLost):
+		return exitLost
 	}
 	return exitFailure
 }
@@ -113,6 +115,8 @@ func reword(err error) string {
 		"invalid: DriftFactor", "--drift-factor",
 		"invalid: Partitions", "--partitions",
 		"invalid: ", "",
+		`"semaphore", and that of this lock is "mutex"`, `"semaphore": add --permits, as for acquire`,
+		`"mutex", and that of this lock is "semaphore"`, `"mutex": leave out --permits`,
 		"INFO, or set NoRestartGuard", "INFO, or use --no-restart-guard",
 	).Replace(text)
 }

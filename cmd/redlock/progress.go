@@ -128,15 +128,21 @@ func obstacle(ctx context.Context, client *redlock.Client, name string) progress
 	if err == nil && status.Held {
 		return progress{text: heldBy(status), ordinary: true}
 	}
+	if err != nil {
+		return nodeObstacle(ctx, client, progress{text: "the nodes may have forgotten a holder"})
+	}
+	return nodeObstacle(ctx, client, progress{text: "others are ahead in line", ordinary: true})
+}
+
+// nodeObstacle says why the nodes grant no lock, or returns otherwise if they do.
+func nodeObstacle(ctx context.Context, client *redlock.Client, otherwise progress) progress {
 	switch health, noQuorum := client.Health(ctx); {
 	case health.Voting < health.Quorum:
 		return progress{text: missingVotes(health, health.Quorum)}
 	case noQuorum != nil:
 		return progress{text: describe(noQuorum)}
-	case err != nil:
-		return progress{text: "the nodes may have forgotten a holder"}
 	}
-	return progress{text: "others are ahead in line", ordinary: true}
+	return otherwise
 }
 
 func heldBy(status redlock.Status) string {

@@ -5,6 +5,7 @@ package main
 // runs is in supervise.go.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/cmd/redlock/internal/job"
@@ -28,7 +30,7 @@ type runner struct {
 	noWait, shared   bool
 	permits, weight  int
 	heldStatus       int
-	label            string
+	label, handle    string
 	wait, grace      duration
 	minHold, maxHold duration
 
@@ -39,7 +41,9 @@ type runner struct {
 }
 
 // lockingCommands are those that take a lock or give it up.
-func lockingCommands(s *settings) []*cobra.Command { return []*cobra.Command{runCommand(s)} }
+func lockingCommands(s *settings) []*cobra.Command {
+	return []*cobra.Command{runCommand(s), acquireCommand(s), releaseCommand(s)}
+}
 
 func runCommand(s *settings) *cobra.Command {
 	var r runner
@@ -79,18 +83,24 @@ Exits with COMMAND's status (128+n for signal n), or:
 		},
 	}
 	f := cmd.Flags()
+	r.addLockFlags(f)
+	addFlockFlags(f, &r.shared)
+	f.Var(&r.maxHold, "max-hold", "stop the command so that it holds the lock at most this long")
+	f.Var(&r.grace, "grace", "time from SIGTERM to SIGKILL (default: a sixth of the TTL)")
+	f.StringVar(&r.handle, "resume", "", "take over the lock that acquire has left, by its `handle` or key")
+	return cmd
+}
+
+// addLockFlags adds those that run and acquire share.
+func (r *runner) addLockFlags(f *pflag.FlagSet) {
 	r.given = f.Changed
 	f.BoolVarP(&r.noWait, "nonblock", "n", false, "fail at once if the lock is held")
 	f.VarP(&r.wait, "wait", "w", "wait at most this long for the lock (default: no limit)")
 	f.IntVarP(&r.heldStatus, "conflict-exit-code", "E", exitHeld, "exit `code` if -n or -w finds the lock held")
-	addFlockFlags(f, &r.shared)
 	f.IntVar(&r.permits, "permits", 0, "let this `number` of commands hold the lock at once")
 	f.IntVar(&r.weight, "weight", 1, "take this `number` of the permits, all or none")
-	f.Var(&r.minHold, "min-hold", "keep the lock taken this long, even if the command ends sooner")
-	f.Var(&r.maxHold, "max-hold", "stop the command so that it holds the lock at most this long")
-	f.Var(&r.grace, "grace", "time from SIGTERM to SIGKILL (default: a sixth of the TTL)")
+	f.Var(&r.minHold, "min-hold", "keep the lock taken this long, even if the work ends sooner")
 	f.StringVar(&r.label, "label", "", "`text` that status shows for this holder (default: host:pid)")
-	return cmd
 }
 
 // checkArguments insists on "--": without it, the -n of "echo -n" would be ours.
@@ -109,6 +119,16 @@ func (r *runner) checkArguments(cmd *cobra.Command, args []string) error {
 		return errors.New("there must be one name before --: put quotes around a name or a node list that has spaces")
 	case r.given("permits") && (r.shared || r.given("exclusive") || r.given("e")):
 		return errors.New("--shared, --exclusive and --permits are different kinds of lock: choose one")
+	case r.given("resume") && r.shared:
+		return errors.New("--resume cannot go with --shared, since a shared lock has no handle")
+	case r.given("resume") && r.given("weight"):
+		return errors.New("--resume cannot go with --weight, since the permit keeps its weight")
+	}
+	return r.checkLockFlags()
+}
+
+func (r *runner) checkLockFlags() error {
+	switch {
 	case r.given("weight") && !r.given("permits"):
 		return errors.New("--weight needs --permits")
 	case r.given("weight") && (r.weight < 1 || r.weight > r.permits):
@@ -138,9 +158,6 @@ func (r *runner) run(ctx context.Context, config redlock.Config, argv []string) 
 	if err != nil {
 		return &exitError{exitSystem, fmt.Errorf("cannot supervise the command: %w", err)}
 	}
-	r.signals = make(chan os.Signal, 256)
-	job.Notify(r.signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-
 	lease, interruption, err := r.acquire(ctx)
 	if lease != nil && interruption == 0 {
 		cmd.Env = append(os.Environ(), "REDLOCK_NAME="+r.name, "REDLOCK_FENCE="+strconv.FormatUint(lease.Fence(), 10))
@@ -149,13 +166,7 @@ func (r *runner) run(ctx context.Context, config redlock.Config, argv []string) 
 	j.Close()
 	r.release(ctx, lease, sup.lost)
 	sup.notices.Wait()
-	switch {
-	case interruption == syscall.SIGINT:
-		job.PassInterrupt()
-		fallthrough
-	case interruption != 0:
-		return &exitError{status: job.SignalStatus(interruption)}
-	case err != nil:
+	if err := cmp.Or(interrupted(interruption), err); err != nil {
 		return err
 	}
 	j.PassInterrupt()

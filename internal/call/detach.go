@@ -6,13 +6,29 @@ package call
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/wire"
 )
 
+const maxKeyLen = 1024
+
 var errKeyInUse = fmt.Errorf("%w: another detached lease of this lock has that key", ErrHeld)
+
+// CheckKey returns why a caller cannot have that key, or nil. It never shows the key.
+func CheckKey(key string) error {
+	switch {
+	case len(key) > maxKeyLen:
+		return Invalid("the key has %d bytes, and may have %d at most", len(key), maxKeyLen)
+	case strings.TrimSpace(key) == "":
+		return Invalid("the handle or key is empty")
+	case wire.IsHandle(key):
+		return Invalid("a key must not begin with %q, as a handle does", wire.HandlePrefix)
+	}
+	return nil
+}
 
 // Detach ends the lease, and returns a handle for its seat.
 func (l *Lease) Detach() (*wire.Handle, error) {
