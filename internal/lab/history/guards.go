@@ -100,6 +100,12 @@ func (g Guards) guardAfter(l Loss) (seen Abstention, found bool) {
 	return seen, found
 }
 
+// forgotIn reports whether a node may have lost writes in that period.
+func (g Guards) forgotIn(p Period) bool {
+	return slices.ContainsFunc(g.Losses, func(l Loss) bool { return l.overlaps(p) }) ||
+		slices.ContainsFunc(g.Abstentions, func(a Abstention) bool { return a.Guarded != 0 && a.overlaps(p) })
+}
+
 const never = time.Duration(1<<63 - 1)
 
 func (g Guards) nextLoss(l Loss) time.Duration {

@@ -158,11 +158,14 @@ func (j *judge) checkFences(name string) {
 	}
 }
 
+// checkResume allows a second use of a handle only if old data may have brought it back.
 func (j *judge) checkResume(l *Lease) {
-	if first := j.resumer[l.Resumes]; first != nil {
-		j.report(OneResume, l.Granted, "the handle of "+l.Resumes+" was resumed twice", first, l)
-	} else if l.Resumes != "" {
+	switch first := j.resumer[l.Resumes]; {
+	case l.Resumes == "":
+	case first == nil:
 		j.resumer[l.Resumes] = l
+	case !j.Guards.forgotIn(Period{first.Asked, l.Granted}):
+		j.report(OneResume, l.Granted, "the handle of "+l.Resumes+" was resumed twice", first, l)
 	}
 }
 

@@ -159,7 +159,7 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 		"inside a minimum hold":    {MinHold, leases(held(Mutex, 1, 10, 20, holdUntil(50)), held(Mutex, 2, 30, 40))},
 		"taken while detached":     {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40))},
 		"taken before the resume":  {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40), held(Mutex, 3, 50, 60, resumes("1")))},
-		"resumed twice":            {OneResume, leases(held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60, resumes("1")))},
+		"resumed twice":            {OneResume, resumedTwice(Period{1, 5})},
 		"outlives its revocation":  {Revoked, revoked(Revocation{"a", 15, 20, true, nil}, held(Mutex, 1, 10, 30))},
 		"another named as leader":  {OneLeader, sighted(Sighting{"a", 15, 20, "7", 0}, held(Leader, 1, 10, 30))},
 		"name never granted again": {Progress, healed(5, 1, "a", "b")},
@@ -200,6 +200,12 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 	}
 }
 
+func resumedTwice(loss Period) History {
+	h := leases(held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60, resumes("1")))
+	h.Guards.Losses = []Loss{{Period: loss}}
+	return h
+}
+
 func TestGoodHistoriesPass(t *testing.T) {
 	for name, history := range map[string]History{
 		"one after another":         leases(held(Mutex, 2, 20, 30), held(Mutex, 1, 10, 20)),
@@ -210,6 +216,7 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"paused before it looked":   leases(held(Mutex, 2, 10, 40), held(Mutex, 1, 30, 31, unseen(5))),
 		"after a minimum hold":      leases(held(Mutex, 1, 10, 20, holdUntil(25)), held(Mutex, 2, 30, 40)),
 		"passed on twice":           leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40, resumes("1"), detached), held(Mutex, 3, 50, 60, resumes("2"))),
+		"resumed again after loss":  resumedTwice(Period{42, 45}),
 		"resumed, then free":        leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60)),
 		"revoked holder heard":      revoked(Revocation{"a", 25, 28, true, nil}, held(Mutex, 1, 10, 26, killed), held(Mutex, 2, 30, 50)),
 		"failed revocation landed":  revoked(Revocation{"a", 12, 14, false, nil}, held(Mutex, 1, 10, 20, killed, holdUntil(90)), held(Mutex, 2, 30, 50)),
