@@ -85,6 +85,23 @@ func ExampleMutex_Do_reentry() {
 	// Output: same fence: true
 }
 
+func ExampleClient_Release() {
+	client, stop := newExampleClient()
+	defer stop()
+	ctx := context.Background()
+
+	lease, err := client.Mutex("upload:9", redlock.WithTTL(10*time.Minute)).Lock(ctx)
+	exitOn(err)
+	exitOn(lease.DetachAs(ctx, "job-41"))
+
+	// Any process that knows the job's id can now free the lock.
+	fmt.Println("another job:", errors.Is(client.Release(ctx, "upload:9", "job-40"), redlock.ErrLost))
+	fmt.Println("this job:", client.Release(ctx, "upload:9", "job-41"))
+	// Output:
+	// another job: true
+	// this job: <nil>
+}
+
 func ExampleMutex_Resume() {
 	client, stop := newExampleClient()
 	defer stop()

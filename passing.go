@@ -45,7 +45,9 @@ func (l *Lease) DetachAs(ctx context.Context, key string) error {
 // A minimum hold carries over. While nodes are under a restart guard it waits, as far as ctx and [WithWait] allow.
 //
 // It returns [ErrLost] if the nodes do not have that lease: it was resumed or released before, has
-// expired or was revoked, or they have lost it. After any other error the handle can still be used.
+// expired or was revoked, or they have lost it. After any other error the handle can still be used, once
+// this client has reached the nodes again. Old data on the nodes can make a used handle work once more, but
+// never while its first resumer's lease is valid.
 func (m *Mutex) Resume(ctx context.Context, handle string) (*Lease, error) {
 	return m.lock.resume(ctx, handle)
 }
