@@ -125,11 +125,12 @@ func (c panelEvents) MayLackKeys() {
 }
 
 func (c panelEvents) Message(from int, message wire.Message, trustedSince time.Duration, terms voter.Terms) {
-	if message.News.ForWatcher() {
+	switch {
+	case message.News.ForWatcher():
 		c.feeds.receive(from, message)
-	} else if message.News == wire.NewsSpent {
+	case message.News == wire.NewsSpent:
 		c.partition.Spent(message)
-	} else {
+	default:
 		c.engine.Receive(from, message, trustedSince, terms)
 	}
 }

@@ -126,7 +126,7 @@ func (r *relay) leg(ctx context.Context, c *SimulatedClient, dice *rand.Rand) {
 	if lease == nil {
 		return
 	}
-	defer lease.Unlock(ctx)
+	defer lease.Unlock(ctx) //nolint:errcheck // The lease may be lost.
 	r.granted(lease, weight, above)
 	time.Sleep(time.Duration(dice.IntN(100)) * time.Millisecond)
 	b := &baton{handle: fmt.Sprint(dice.Uint64()), weight: weight, fence: lease.Fence(), until: lease.Until()}

@@ -69,9 +69,8 @@ func enqueue(ctx context.Context, client *redlock.Client, queue io.Writer, j job
 	if err != nil {
 		return err
 	}
-	defer lease.Unlock(ctx) // It does nothing once the lease is detached.
 	if err := lease.DetachAs(ctx, j.ID); err != nil {
-		return err
+		return errors.Join(err, lease.Unlock(ctx))
 	}
 	if err := json.NewEncoder(queue).Encode(j); err != nil { // No worker will come.
 		return errors.Join(err, client.Release(ctx, j.lockName(), j.ID))
