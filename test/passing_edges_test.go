@@ -262,6 +262,28 @@ func TestPermitKeepsItsPlaceWhileItIsResumed(t *testing.T) {
 	})
 }
 
+func TestObserverSeesNoGapWhenALeadersResumeFailsHalfWay(t *testing.T) {
+	for name, unheard := range map[string][]int{"on a minority": {}, "on all nodes": {0, 1, 2}} {
+		t.Run(name, func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				leader, observer := s.Connect(redlock.Config{TTL: LongSpan}), s.Connect(redlock.Config{})
+				election := leader.Election("leader")
+				first, awaitTerm := Obtain(t, campaign(election, "me")), observeNoGap(t, observer.Election("leader"), "me")
+				awaitTerm(first.Fence())
+				handle := detach(t, first)
+				if leader.Slow(3*DefaultNodeTimeout/2, unheard...); len(unheard) == 0 {
+					leader.Cut(1, 2)
+				}
+				WantDenied(t, resuming(election, handle), redlock.ErrNoQuorum)
+				leader.Slow(0, unheard...)
+				leader.Cut()
+				s.Pass(5 * time.Second)
+				awaitTerm(Obtain(t, resuming(election, handle)).Fence())
+			})
+		})
+	}
+}
+
 func TestReleaseWithAnotherNumberOfPartitionsIsRefused(t *testing.T) {
 	t.Parallel()
 	r, config := StartGuarded(t, 1, cluster.Options{Real: true}), redlock.Config{NoRestartGuard: true, Partitions: 4}

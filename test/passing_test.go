@@ -3,7 +3,6 @@ package test
 // Passing each kind of lock between processes, on each sort of deployment, and through its failovers.
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -275,6 +274,25 @@ func TestPlannedFailoverKeepsAHandleAndReleaseWaitsForNoGuard(t *testing.T) {
 	})
 }
 
+// observeNoGap returns a wait for the term with a fence. Until then the observer must see only leaders
+// with that value. It may see more terms: those of attempts that were answered too late, and tried again.
+func observeNoGap(t *testing.T, election *redlock.Election, value string) (awaitTerm func(fence uint64)) {
+	seen := make(chan redlock.Leader, 256)
+	go func() {
+		for leader := range election.Observe(t.Context()) {
+			seen <- leader
+		}
+	}()
+	return func(fence uint64) {
+		t.Helper()
+		for leader := (redlock.Leader{}); leader.Fence != fence; {
+			if leader = Receive(t, seen); leader.Value != value {
+				t.Fatalf("the observer sees %+v before the fence %d", leader, fence)
+			}
+		}
+	}
+}
+
 func TestResumedLockFollowsTheResumersTTLAndALeaderLeavesNoGap(t *testing.T) {
 	forEachSite(t, func(t *testing.T, s *site) {
 		brief, lock := s.settings, passable("elected")[2]
@@ -287,21 +305,10 @@ func TestResumedLockFollowsTheResumersTTLAndALeaderLeavesNoGap(t *testing.T) {
 		doomed.stop()
 
 		term := leader.lock(lock)
-		ctx, stop := context.WithCancel(t.Context())
-		defer stop()
-		seen := make(chan redlock.Leader, 64)
-		election := s.connect().Election(lock.Name)
-		go func() {
-			for each := range election.Observe(ctx) {
-				seen <- each
-			}
-		}()
+		awaitTerm := observeNoGap(t, s.connect().Election(lock.Name), lock.Label)
 		candidate := rival.start(driver.Request{Op: driver.Wait, Lock: driver.Lock{Name: lock.Name, Kind: lock.Kind, Label: "rival"}})
 		for restarts := 0; ; restarts++ {
-			if got, want := Receive(t, seen), (redlock.Leader{Value: lock.Label, Fence: term.Fence}); got != want {
-				t.Fatalf("after %d restarts the observer sees %+v, want %+v", restarts, got, want)
-			}
-			if restarts == 3 {
+			if awaitTerm(term.Fence); restarts == 3 {
 				break
 			}
 			c := parcel{lock: lock, handle: leader.must(driver.Request{Op: driver.Detach, Lease: term.Lease, Handle: "host 1"}).Handle}
