@@ -270,7 +270,7 @@ func TestPlannedFailoverKeepsAHandleAndReleaseWaitsForNoGuard(t *testing.T) {
 		Must(t, worker.Release(Bounded(t), "released", "key"))
 		WantText(t, Denial(t, worker.Mutex("released").TryLock, redlock.ErrNoQuorum), "restart guard")
 		WantAfter(t, Obtain(t, resuming(worker.Mutex("resumed"), handle)), first)
-		TryLock(t, worker.Mutex("released"))
+		Lock(t, worker.Mutex("released"))
 	})
 }
 
