@@ -148,6 +148,27 @@ func TestSpentLeaseHoldsNoGuardUpButAnotherDoes(t *testing.T) {
 	}
 }
 
+// The nodes follow only some of a closed client's leases, and those that end first are not among them.
+func TestDetachedLeaseIsProtectedAmongManyThatAreSpent(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		worker, producer := member(s, "worker"), member(s, "producer")
+		busy := Lock(t, worker.Mutex("busy"))
+		detach(t, Lock(t, producer.Mutex("job", redlock.WithTTL(LongSpan/2))))
+		handles := map[string]string{}
+		for i := range 70 {
+			handles[fmt.Sprint(i)] = detach(t, Lock(t, producer.Mutex(fmt.Sprint(i), lasting)))
+		}
+		Must(t, producer.Close())
+		for name, handle := range handles {
+			Must(t, worker.Release(Bounded(t), name, handle))
+		}
+		Keep(t, busy, DefaultTTL)
+		restart(s)
+		_, waited := waitFor(s, worker, "job")
+		WantSpan(t, "the protection", waited, DefaultTTL-time.Second, DefaultTTL+Promptly)
+	})
+}
+
 func TestNameIsFreeOnceItsDetachedLockIsFoundGone(t *testing.T) {
 	for _, key := range []string{"", "key"} {
 		t.Run("key "+key, func(t *testing.T) {
