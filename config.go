@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/call"
+	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/node"
 )
 
@@ -73,6 +74,15 @@ type Config struct {
 	// production it is safe only for nodes that never lose a write.
 	NoRestartGuard bool
 
+	// BreakDeadlocks makes the youngest call of a cycle of waits fail with [ErrDeadlock], so that the
+	// others can go on. Without it a cycle is only reported: see [Client.Deadlocks]. If only some clients
+	// set it, the youngest of their calls fails. Before you set it, give work that a holder does
+	// not wait for a context without the lease, by [NewContext] with nil.
+	BreakDeadlocks bool
+
+	// Options apply to every lock of the client, before the lock's own. [WithWeight] is not allowed here.
+	Options []Option
+
 	// TLS, if set, secures every TCP connection, whatever the address's scheme.
 	TLS *tls.Config
 
@@ -113,7 +123,30 @@ func (c Config) complete() (Config, []node.Address, error) {
 	case !(c.DriftFactor > 0 && c.DriftFactor < maxDrift):
 		err = call.Invalid("DriftFactor is %v, and must be above 0 and below %v", c.DriftFactor, maxDrift)
 	}
-	return c, addresses, err
+	return c, addresses, cmp.Or(err, c.checkOptions())
+}
+
+// checkOptions refuses Options that would make every lock invalid, or all but semaphores.
+func (c Config) checkOptions() error {
+	o := c.defaultOptions("")
+	if o.Weight != 1 {
+		return call.Invalid("Options has WithWeight, which is only for a semaphore: give it to that lock")
+	}
+	if err := checkOptions(&o); err != nil {
+		return fmt.Errorf("in Options: %w", err)
+	}
+	return nil
+}
+
+// defaultOptions returns those of a lock that has none of its own.
+func (c Config) defaultOptions(label string) call.Options {
+	o := call.Options{Label: label, Weight: 1, Terms: claim.Terms{TTL: c.TTL, Guard: c.RestartGuard}}
+	for _, opt := range c.Options {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	return o
 }
 
 func parseNodes(nodes []string) ([]node.Address, error) {

@@ -27,6 +27,12 @@ var (
 	ErrClosed = call.ErrClosed
 	// ErrInvalid means that the call or the Config is wrong: fix it.
 	ErrInvalid = call.ErrInvalid
+	// ErrDeadlock means that the call was in a cycle of waits, which its text gives: unlock what
+	// you hold, and try again. Only a client with [Config.BreakDeadlocks] returns it.
+	ErrDeadlock = call.ErrDeadlock
+	// ErrOverloaded means that the call's time ran out behind this client's earlier calls: make fewer
+	// calls, or allow more time. The nodes are well, and the lock may be free.
+	ErrOverloaded = call.ErrOverloaded
 	// ErrNoLeader means that nobody leads an election.
 	ErrNoLeader = errors.New("no leader")
 )

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/cycle"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -29,6 +30,11 @@ type Status struct {
 	// Waiters counts those in line on the nodes. The callers of one client that
 	// wait for the same lock count once.
 	Waiters int
+	// Callers counts every waiting call, of all clients. It is at most a second old, but
+	// like Waiters it has those of a client that died for 3 seconds more.
+	Callers int
+	// WaitingSince is when the first in line began its call, by that caller's clock. It is zero if nobody is in line.
+	WaitingSince time.Time
 	// Queue has the labels of the first 100 waiters, in the order in which they are served.
 	Queue []string
 	// TimeLeft is the time until the lock is free if nobody renews it; 0 if it has no expiry.
@@ -148,6 +154,9 @@ func (p *partition) readPicture(r *call.Round) picture {
 			if len(queue) > len(s.queue) {
 				s.queue = queue
 			}
+			if len(a.Reply.Waiters) > len(s.entries) {
+				s.entries = a.Reply.Waiters
+			}
 		}
 		view.Addr, view.Guarded = p.Voters[i].Addr, a.Guarded() || call.LostKey(a) != nil
 		if call.Counting(call.KnowsHolders, claim.OnTrial)(a) {
@@ -156,6 +165,9 @@ func (p *partition) readPicture(r *call.Round) picture {
 		if call.Counting(call.KnowsHolders, claim.Full)(a) {
 			s.proven |= claim.Only(i)
 		}
+	}
+	for _, post := range cycle.Agreed(r.Views(), claim.Majority(len(answers))) {
+		s.outside += post.Callers
 	}
 	return s
 }
@@ -193,14 +205,22 @@ func (s picture) status(name string) Status {
 			lives = append(lives, view.TimeLeft)
 		}
 	}
-	for _, waiter := range s.queue {
-		// A node that refused a holder, or is behind the others, may still have it in line.
+	// A node that refused a holder, or is behind the others, may still have it in line.
+	holds := func(waiter wire.Value) bool {
 		ticket := waiter.Owner.Ticket()
-		if _, holds := slices.BinarySearchFunc(status.Holders, ticket, func(h Holder, ticket string) int { return cmp.Compare(h.ID[:len(ticket)], ticket) }); holds {
+		_, found := slices.BinarySearchFunc(status.Holders, ticket, func(h Holder, ticket string) int { return cmp.Compare(h.ID[:len(ticket)], ticket) })
+		return found
+	}
+	for _, waiter := range s.queue {
+		if holds(waiter) {
 			status.Waiters--
 		} else if len(status.Queue) < namedWaiters {
 			status.Queue = append(status.Queue, waiter.Label)
 		}
+	}
+	waiting := slices.DeleteFunc(slices.Clone(s.entries), holds)
+	if status.Callers = max(len(waiting)+s.outside, status.Waiters); len(waiting) > 0 {
+		status.WaitingSince = unixEpoch.Add(waiting[0].ArrivedAt())
 	}
 	free := s.count(func(view NodeStatus) bool { return view.Err == nil && !view.Held })
 	if status.Held = len(status.Holders) > 0 || len(lives) > 0 && free < quorum; status.Held {

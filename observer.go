@@ -11,6 +11,7 @@ import (
 
 	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/cycle"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/voter"
 )
@@ -33,6 +34,10 @@ type Observer struct {
 
 	// Node reports that a node votes, with a nil err, or why it has stopped.
 	Node func(addr string, err error)
+
+	// Deadlock reports a cycle of waits that a call of this client is in, once, as
+	// [Client.Deadlocks] gives it. The other clients in the cycle report it too, unless it ends first.
+	Deadlock func(cycle []Wait)
 
 	// Open is called by New, with the addresses that Node will name. If closed is not
 	// nil, Close calls it after the client's last event.
@@ -80,6 +85,15 @@ func (o *observer) Ended(l *call.Spec, held time.Duration, err error) {
 
 func (o *observer) WaitsForGuard(guard *voter.GuardError) {
 	o.add(func() { o.config.Logger.Warn("redlock: locks are waiting for the nodes", "cause", guard.Error()) })
+}
+
+func (o *observer) Deadlocked(waits []cycle.Wait) {
+	o.add(func() {
+		o.config.Logger.Warn("redlock: deadlock: calls wait for each other", "cycle", call.Describe(waits))
+		if report := o.config.Observer.Deadlock; report != nil {
+			report(waitsOf(waits))
+		}
+	})
 }
 
 // nodeState is a node's state in all partitions together. It votes if it does in all.

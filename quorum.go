@@ -19,10 +19,13 @@ import (
 
 // picture is every node's view of one lock.
 type picture struct {
-	views  []NodeStatus
-	stored [][]wire.Holder // By node, as its view's Holders.
-	queue  []wire.Value    // The longest.
-	rule   *claim.Rule
+	views   []NodeStatus
+	stored  [][]wire.Holder // By node, as its view's Holders.
+	queue   []wire.Value    // The longest.
+	entries []wire.Value    // The longest too, but with every one of a client's readers and permits.
+	// The calls that are in no queue, by what their clients say.
+	outside int
+	rule    *claim.Rule
 	// The nodes whose view has every holder that counts on them: with those on trial, and without.
 	knowing, proven claim.NodeSet
 }

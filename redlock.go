@@ -42,9 +42,9 @@ import (
 // Client takes locks on one set of nodes. It is safe for concurrent use, and
 // one is enough for a process: it keeps two connections to each node, for each partition.
 type Client struct {
-	config Config // With the defaults filled in.
-	label  string // The default.
-	engine *call.Engine
+	config  Config       // With the defaults filled in.
+	options call.Options // Those of a lock that has none of its own.
+	engine  *call.Engine
 
 	dialers    []*node.Dialer // By node.
 	partitions []*partition
@@ -71,13 +71,18 @@ func newClient(config Config, now func() claim.Instant) (*Client, error) {
 		return nil, &Error{Op: "new", Err: call.Invalid("%v", err)}
 	}
 	c := &Client{
-		config: config, label: defaultLabel(), states: make([]nodeState, len(addresses)),
+		config: config, options: config.defaultOptions(defaultLabel()), states: make([]nodeState, len(addresses)),
 		feeds: feeds{byName: map[string]*feed{}, byID: map[wire.Owner]*feed{}},
 	}
 	c.observer = &observer{&c.config, startNotifier()}
 	c.engine = call.Start(call.Settings{
 		ID: newID(), Guard: config.RestartGuard, NoGuard: config.NoRestartGuard, NodeTimeout: config.NodeTimeout, Now: now, Report: c.observer,
 		Validity: func(life time.Duration) time.Duration { return validity(life, config.RestartGuard, config.DriftFactor) },
+
+		BreakDeadlocks: config.BreakDeadlocks,
+		PartitionOf: func(name string) *call.Partition {
+			return c.partitions[wire.PartitionOf(name, len(c.partitions))].Partition
+		},
 	})
 	c.onClosed = c.observeOpen(addresses)
 	c.connect(addresses, places, witnesses)

@@ -39,7 +39,7 @@ const (
 )
 
 // Watch yields the status of the lock of that name, and then each change of its holders,
-// their values or its waiters. A renewal is not a change. It ends with ctx, or after
+// their values or its waiters. A renewal is not a change, nor is one of Callers alone. It ends with ctx, or after
 // yielding [ErrClosed] or [ErrInvalid]. While the status is unknown, it yields
 // [ErrNoQuorum] once, with each node's view, and continues.
 //
@@ -329,6 +329,7 @@ func (f *feed) report(ctx context.Context, look uint64, present *scene, settled 
 	}
 	for _, term := range f.termsBefore(ctx, look, found) {
 		between := Status{Name: present.status.Name, Waiters: present.status.Waiters, Queue: present.status.Queue}
+		between.Callers, between.WaitingSince = present.status.Callers, present.status.WaitingSince
 		if term.AfterFree && f.shown != nil && f.shown.status.Held {
 			f.show(newScene(between, nil, wire.Holder{}), look-1)
 		}

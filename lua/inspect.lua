@@ -1,5 +1,6 @@
 -- The verbs that read a name. A large crowd comes in pages: first its seats and then its
--- waiters, both in order of owner. A reply says where the next page begins, if there is one.
+-- waiters, both in order of owner, and then the counts of other callers.
+-- A reply says where the next page begins, if there is one.
 
 local state, values, crowd = require('state'), require('value'), require('crowd')
 
@@ -36,7 +37,7 @@ local function list(name, from, withWaiters)
     seats, cut = seatsAfter(name, sub(from, 2))
     reply[fixed - 1], from = cut and 'o' .. cut or '', 'q'
   end
-  if withWaiters and not cut and crowd.has(name, 'q') then
+  if withWaiters and not cut and sub(from, 1, 1) == 'q' and crowd.has(name, 'q') then
     cut = select(2, require('queue').walk(name, nil, from ~= 'q' and sub(from, 2) or '', function(waiter)
       reply[#reply + 1] = waiter.value
     end))
@@ -46,10 +47,21 @@ local function list(name, from, withWaiters)
   for _, seat in ipairs(seats) do
     reply[#reply + 1] = seat
   end
+  if withWaiters and not cut then
+    local board = require('board')
+    cut = board.read(reply, board.topic('c', name), sub(from, 2))
+    reply[fixed - 1] = cut and 'c' .. cut or ''
+  end
   return reply
 end
 
-local function inspect(op) return list(op.names[1], op.details[1] or 'o', op.verb ~= LAYOUT.COUNT) end
+local function inspect(op)
+  local page = op.details[1] or 'o'
+  if string.find(page, '^[ab]') then
+    return require('blockers')(op.names[1], page)
+  end
+  return list(op.names[1], page, op.verb ~= LAYOUT.COUNT)
+end
 
 -- Inspects for a watcher, whose entry then lasts for op.life. With no life it removes the entry.
 local function watch(op)

@@ -1,6 +1,7 @@
 -- A client's heartbeat, which keeps its queue entries alive, and one cheap look at many names that it awaits.
 -- The detail has each waiter's arrival and attempt, in the order of the names.
 -- The reply lists the place of each one that should ask again, from 0.
+-- With several details it changes the client's board instead.
 
 local values, dates, crowd = require('value'), require('dates'), require('crowd')
 
@@ -16,6 +17,9 @@ local function worthAsking(name, owner)
 end
 
 return function(op, from, count)
+  if op.details[2] then
+    return require('board').change(op.details)
+  end
   local client, waiters, reply, name = values.clientOf(op.owner), op.details[1], {'changed'}, nil
   dates.note('b' .. client, LAYOUT.ENTRY_LIFE)
   for i, stored in ipairs(waiters ~= '' and redis.call('MGET', unpack(KEYS, from, from + count - 1)) or {}) do

@@ -26,8 +26,11 @@ local function isOver(field, text)
   return date.node + margin <= state.now and date.wall + margin <= state.wall
 end
 
--- Deletes a page of the name's crowd, and reports whether that was all.
-local function dropCrowd(text)
+-- Deletes a page of the name's crowd, or of the note's board, and reports whether that was all.
+local function dropCrowd(field, text)
+  if sub(field, 1, 3) == LAYOUT.NOTE .. 'd' then
+    return require('board').drop(sub(field, 4))
+  end
   local id = sub(text, 1, 1) == '*' and require('fields').read(string.match(text, '[^|]*')).id
   local members = id and state.spend(2) and call('ZRANGEBYLEX', KEYS[2], '(' .. id, '(' .. id .. '~', 'LIMIT', '0', '256')
   if members and members[1] then
@@ -50,7 +53,7 @@ return function(op)
     local field, text = fields[i], fields[i + 1]
     local start = #text + LAYOUT.STAMP_NODE >= 0 and sub(field, 1, 2)
     local stamped = start and (sub(start, 1, 1) ~= '~' or start == LAYOUT.NOTE or start == LAYOUT.ESCAPE)
-    dead[#dead + 1] = stamped and isOver(field, text) and dropCrowd(text) and field or nil
+    dead[#dead + 1] = stamped and isOver(field, text) and dropCrowd(field, text) and field or nil
   end
   for from = 1, #dead, 1000 do
     call('HDEL', state.key, unpack(dead, from, math.min(from + 999, #dead)))

@@ -28,6 +28,8 @@ type call struct {
 	followed bool       // It has waited behind another call of its client.
 	cutOff   bool       // Its latest round did not reach a majority.
 	resumes  *wire.Handle
+	began    time.Duration // Monotonic.
+	waiter   *waiter       // Nil unless it has had to wait.
 
 	hadMajority bool            // Its latest try did, but could not be counted or confirmed.
 	backoff     time.Duration   // Grows with each split vote.
@@ -57,7 +59,7 @@ func (l *Spec) run(ctx context.Context, now claim.Instant, strategy func(*call, 
 		return nil, ErrClosed
 	}
 	defer l.Engine.Busy.Done()
-	c := &call{lock: l, engine: l.Engine, values: ctx, signal: NewSignal(), backoff: time.Millisecond, owner: l.Engine.NewOwner(now)}
+	c := &call{lock: l, engine: l.Engine, values: ctx, signal: NewSignal(), backoff: time.Millisecond, owner: l.Engine.NewOwner(now), began: now.Mono}
 	if err := strategy(c, ctx); err != nil {
 		c.withdraw()
 		return nil, err

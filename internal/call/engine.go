@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/cycle"
 	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/watchdog"
@@ -29,6 +30,8 @@ type reporter interface {
 	// Ended follows a lease; err is nil if its holder ended it.
 	Ended(l *Spec, held time.Duration, err error)
 	WaitsForGuard(guard *voter.GuardError)
+	// Deadlocked follows a cycle that a call of this client is in.
+	Deadlocked(waits []cycle.Wait)
 }
 
 // Settings are constant.
@@ -41,6 +44,9 @@ type Settings struct {
 	// Validity is how long a key with that life may be trusted.
 	Validity func(life time.Duration) time.Duration
 	Report   reporter
+
+	BreakDeadlocks bool
+	PartitionOf    func(name string) *Partition
 }
 
 // Engine is what all calls of one client share. It is safe for concurrent use.
@@ -55,6 +61,8 @@ type Engine struct {
 	fences  risingClock
 	tickets ticketClock
 	lines   line.Lines[*Lease]
+	demand  demand
+	clerk   clerk
 
 	mu       sync.Mutex
 	attempts map[attemptKey]*attempt // The latest of each lock call, and every one that is held.
@@ -63,6 +71,8 @@ type Engine struct {
 // Start returns an engine that runs until close.
 func Start(s Settings) *Engine {
 	e := &Engine{Settings: s, Watchdog: watchdog.Start(s.Now), attempts: map[attemptKey]*attempt{}}
+	e.demand = demand{crowds: map[string]crowd{}, places: map[string]int{}, suspects: map[*waiter]*suspect{}}
+	e.clerk = clerk{engine: e, boards: map[*Partition]*board{}, searcher: searcher{engine: e, freshAt: -claim.Never, allAt: -claim.Never}}
 	e.Life, e.endLife = context.WithCancel(context.Background())
 	return e
 }
@@ -92,6 +102,10 @@ func (e *Engine) NewOwner(now claim.Instant) wire.Owner { return e.tickets.next(
 // Receive finds the attempt that a message is for. A grant to an attempt that was abandoned is given
 // back by that attempt's release. One to a lease that has ended must stand: it may be a minimum hold's.
 func (e *Engine) Receive(from int, m wire.Message, trustedSince time.Duration, terms voter.Terms) {
+	if m.News == wire.NewsPost {
+		e.askToPost(m.Owner)
+		return
+	}
 	e.mu.Lock()
 	a := cmp.Or(e.attempts[attemptKey{m.Owner.Call(), m.Bucket}], e.attempts[attemptKey{m.Owner.Call(), ManyBuckets}])
 	e.mu.Unlock()

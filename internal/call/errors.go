@@ -21,6 +21,9 @@ var (
 	ErrLost     = errors.New("lease lost")
 	ErrClosed   = errors.New("client closed")
 	ErrInvalid  = errors.New("invalid")
+
+	ErrDeadlock   = errors.New("deadlock")
+	ErrOverloaded = errors.New("overloaded")
 )
 
 // Why leases end.
@@ -35,8 +38,8 @@ var (
 var (
 	errShared    = Invalid("an inner call has re-entered this lease: unlock the inner lease first")
 	errSlowGrant = fmt.Errorf("%w: the nodes confirmed the grant too late for it to count", ErrNoQuorum)
-	// errOverloaded matches no sentinel: the nodes are well, and the lock may be free.
-	errOverloaded = errors.New("overloaded: the nodes are busy with earlier calls, so make fewer calls or allow more time")
+	// errOverloaded matches no other sentinel: the nodes are well, and the lock may be free.
+	errOverloaded = fmt.Errorf("%w: the nodes are busy with earlier calls, so make fewer calls or allow more time", ErrOverloaded)
 )
 
 var lossReasons = map[claim.Phase]error{

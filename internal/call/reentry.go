@@ -82,6 +82,7 @@ type turn struct {
 	lock   *Spec
 	outer  *Lease
 	signal chan struct{}
+	serial uint64 // The clerk's: it is set once a suspect carries the lease.
 }
 
 // lineKey is the same for the calls that are served in order of arrival.
@@ -98,15 +99,43 @@ type turns struct {
 
 // blocks reports whether a lease that t is not nested in excludes it.
 func (ts *turns) blocks(t *turn) bool {
+	return ts.anyBlocker(t, func(*turn) bool { return true })
+}
+
+// anyBlocker reports whether such a lease has a turn that is such.
+func (ts *turns) anyBlocker(t *turn, such func(*turn) bool) bool {
 	excludes := func(leases map[*Lease]struct{}) bool {
 		for lease := range leases {
-			if !t.nestedIn(lease) && countCommon(lease.turn.lock.Names, t.lock.Names) > 0 {
+			if !t.nestedIn(lease) && countCommon(lease.turn.lock.Names, t.lock.Names) > 0 && such(lease.turn) {
 				return true
 			}
 		}
 		return false
 	}
 	return excludes(ts.writers) || t.lock.Kind != wire.Read && excludes(ts.readers)
+}
+
+// behind returns the serials of the leases that keep t, or the first of its line, waiting. It is for the clerk.
+func (t *turn) behind() (serials []uint64) {
+	a := t.outer.attempt
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	line := a.turns.waiting[lineKey{t.outer, t.lock.Line}]
+	if line == nil {
+		return nil
+	}
+	first, _ := line.Front().Value.(*turn)
+	for _, waiting := range []*turn{t, first} {
+		a.turns.anyBlocker(waiting, func(blocker *turn) bool {
+			if blocker.serial != 0 {
+				serials = append(serials, blocker.serial)
+			}
+			return false
+		})
+	}
+	slices.Sort(serials)
+	serials = slices.Compact(serials)
+	return serials[:min(len(serials), mostWanted)]
 }
 
 func (t *turn) nestedIn(lease *Lease) bool {
@@ -188,6 +217,7 @@ func (l *Lease) awaitTurn(ctx context.Context, inner *Spec, wait bool) (lease *L
 	ended := l.Context().Done()
 	now := a.enter()
 	isFirst, leaveLine := a.turns.join(t)
+	var w *waiter
 	for err == nil && l.check(now) == nil {
 		if !a.held().covers(inner) { // Downgrade or Proclaim has just changed it.
 			err = notCovered(a.held(), inner)
@@ -205,19 +235,23 @@ func (l *Lease) awaitTurn(ctx context.Context, inner *Spec, wait bool) (lease *L
 			err = ErrHeld
 			break
 		}
-		a.leave(now)
+		if a.leave(now); w == nil {
+			w = inner.Engine.enlist(values, inner, t.signal, now.Mono, inner.Engine.NewOwner(now), t)
+			inner.Engine.waitsOutside(w)
+		}
 		select {
 		case <-t.signal:
 		case <-ended:
 		case <-ctx.Done():
 		}
-		if ctx.Err() != nil {
+		if err = w.broken(); err == nil && ctx.Err() != nil {
 			err = &gaveUp{ContextError(ctx), ErrHeld}
 		}
 		now = a.enter()
 	}
 	leaveLine()
 	a.leave(now)
+	inner.Engine.discharge(w)
 	if lease != nil {
 		a.holdFor(inner.Terms.MinHold)
 	}

@@ -34,7 +34,10 @@ func (c *call) wait(ctx context.Context) (err error) {
 	lines := &c.engine.lines
 	c.head.Signal = c.signal
 	c.place.Key, c.place.Arrival, c.place.Signal = c.lineKey(), c.owner.Arrival, c.signal
+	defer func() { c.engine.discharge(c.waiter) }()
 	if c.followed = lines.Join(&c.place) == line.Following; c.followed {
+		c.enlist(c.owner)
+		c.engine.waitsOutside(c.waiter)
 		if heading, err := c.follow(ctx); !heading {
 			return err
 		}
@@ -54,6 +57,13 @@ func (c *call) wait(ctx context.Context) (err error) {
 	}
 	lines.Leave(&c.place, ErrHeld)
 	return nil
+}
+
+// enlist notes that c has to wait, unless that is known.
+func (c *call) enlist(ticket wire.Owner) {
+	if c.waiter == nil {
+		c.waiter = c.engine.enlist(c.values, c.lock, c.signal, c.began, ticket, nil)
+	}
 }
 
 // lineKey lets as many of a semaphore's callers ask the nodes as could be granted at
@@ -79,7 +89,8 @@ func (c *call) follow(ctx context.Context) (heading bool, err error) {
 		case <-c.signal:
 		case <-done:
 		}
-		giveUp := c.engine.Closed() || ctx.Err() != nil
+		broken := c.waiter.broken()
+		giveUp := c.engine.Closed() || ctx.Err() != nil || broken != nil
 		state := c.engine.lines.Look(&c.place, giveUp)
 		switch c.obstacle = state.Obstacle; {
 		case state.Position == line.Sharing:
@@ -95,6 +106,9 @@ func (c *call) follow(ctx context.Context) (heading bool, err error) {
 			continue
 		case state.Position == line.Heading:
 			c.engine.lines.Leave(&c.place, nil) // That wakes the next, which then sees Close.
+		}
+		if broken != nil {
+			return false, broken
 		}
 		if c.obstacle == nil {
 			if c.obstacle = errUnanswered; c.lock.Part.Overloaded(began) {
@@ -115,15 +129,20 @@ func (c *call) waitOnNodes(ctx context.Context) error {
 		won, err := c.ask(ctx, verb)
 		c.queued = c.queued || !c.cutOff
 		if !won && err == nil {
+			c.enlist(c.attempt.owner)
 			won, err = c.rest(ctx)
 		}
 		if won {
 			if won, err = c.conclude(ctx); !won && err == nil {
+				c.enlist(c.attempt.owner)
 				c.giveBack(ctx)
 				_, err = c.sleep(ctx, c.backOff())
 			}
 		}
 		if won || err != nil {
+			return err
+		}
+		if err := c.waiter.broken(); err != nil {
 			return err
 		}
 	}
@@ -147,6 +166,7 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 	if c.cutOff = c.blocksOthers(v); c.cutOff || wasCutOff {
 		return false, c.leaveQueues(ctx)
 	}
+	c.engine.waitsInQueue(c.waiter, v.place)
 	pause := c.timeToAsk(v)
 	if s := c.progress(); s.Holding != 0 || s.Revoked {
 		// A release on its way to the other nodes may yet complete the majority.
@@ -181,6 +201,7 @@ func (c *call) blocksOthers(v setback) bool {
 // leaveQueues keeps only the ticket. A call that is cut off then waits before it tries from outside.
 func (c *call) leaveQueues(ctx context.Context) error {
 	c.withdraw()
+	c.engine.waitsOutside(c.waiter)
 	c.lock.Part.awaited.Remove(&c.head)
 	if !c.cutOff {
 		return nil
@@ -241,6 +262,9 @@ func (c *call) sleep(ctx context.Context, d time.Duration) (claim.Progress, erro
 	for before := s.Holding; !s.Majority && !s.Woken && !c.head.Woken(); s = c.progress() {
 		if c.engine.Closed() {
 			return s, ErrClosed
+		}
+		if err := c.waiter.broken(); err != nil {
+			return s, err
 		}
 		if s.Holding != before && s.Holding == c.lock.Part.Reachable() {
 			break // All have spoken.

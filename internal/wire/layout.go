@@ -107,7 +107,7 @@ func Names() map[string]string {
 		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
 		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
 		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
-		"PAUSE": int(Pause.Milliseconds()),
+		"PAUSE": int(Pause.Milliseconds()), "TOPIC_LEN": topicLen, "BOARD_LEN": boardLen,
 	}
 	at := 0
 	field := func(name string, width, gap int) {
@@ -145,7 +145,7 @@ func Names() map[string]string {
 		"RANKS": meta + "ranks", "PULSE": meta + "pulse", "ADDRESSES": meta + "addresses",
 		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
 		"ROLL": meta + "roll", "NAMES": meta + "names", "CHANGES": meta + "changes", "MISSING": meta + "missing",
-		"EVERYBODY": Everybody, "SUMMONS": Summons, "OPENED": Opened, "FOREIGN": foreign,
+		"EVERYBODY": Everybody, "SUMMONS": Summons, "OPENED": Opened, "FOREIGN": foreign, "STATE_NAME": stateName,
 		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",
 	}
 	for name, text := range names {

@@ -30,6 +30,7 @@ const (
 	Changed Word = "changed"
 	Lists   Word = "lists" // It answers CheckIn.
 	Roll    Word = "roll"  // It answers Attend and Close.
+	Posts   Word = "posts" // It answers an Inspect of the boards.
 )
 
 // Terms is what a grant says of the others on a shared name.
@@ -88,6 +89,9 @@ type Reply struct {
 	Life time.Duration
 	Listing
 
+	// Posts, which also has the Posts and the Next of a Listing.
+	Occupancy *Occupancy
+
 	// Lists.
 	Lists *ListsReply
 
@@ -103,8 +107,9 @@ type Reply struct {
 
 // Listing is a page of an answer to Inspect or Count, or several pages together.
 type Listing struct {
-	Holders []Holder      // In order of owner.
-	Waiters []Value       // The same.
+	Holders []Holder // In order of owner.
+	Waiters []Value  // The same.
+	Posts   []Post
 	Lost    time.Duration // How much longer a holder may count on a key that is missing.
 	// Lapses is as in Terms. Gone is the highest fence of the permits that have left.
 	Lapses, Gone uint64
@@ -114,6 +119,7 @@ type Listing struct {
 // Follow puts the earlier pages before l.
 func (l *Listing) Follow(earlier Listing) {
 	l.Holders, l.Waiters, l.Lost = append(earlier.Holders, l.Holders...), append(earlier.Waiters, l.Waiters...), max(earlier.Lost, l.Lost)
+	l.Posts = append(earlier.Posts, l.Posts...)
 }
 
 // Holder is a stored value, and how long the node will keep it.
@@ -152,9 +158,12 @@ func (r *Reply) parseListing(fields []string, n *numbers) {
 	r.Life, r.Lost, r.Lapses, r.Gone, r.Next = n.millis(fields[0]), n.millis(fields[1]), n.read(fields[3]), n.read(fields[4]), Page(fields[5])
 	now, waiters := n.moment(fields[2]), n.read(fields[6])
 	for i, text := range fields[7:] {
-		if uint64(i) < waiters {
+		switch {
+		case uint64(i) < waiters:
 			r.Waiters = append(r.Waiters, parseValue(text, n))
-		} else {
+		case strings.HasPrefix(text, postMark):
+			r.Posts = append(r.Posts, parsePost(text, n))
+		default:
 			r.Holders = append(r.Holders, parseSeat(text, now, n))
 		}
 	}
@@ -175,6 +184,8 @@ func ParseReply(fields []string) (*Reply, error) {
 		r.Life, r.Ticket, r.Identity, r.Place, r.blocker = n.millis(rest[0]), rest[1], rest[2], int(n.read(rest[3])), rest[4:]
 	case (w == Free || w == Ours || w == Foreign) && len(rest) >= 7:
 		r.parseListing(rest, &n)
+	case w == Posts && len(rest) >= 4:
+		r.parsePosts(rest, &n)
 	case w == Lists:
 		r.Lists = parseLists(rest, &n)
 	case w == Roll && len(rest) == 9:
@@ -206,6 +217,7 @@ const (
 	NewsGrant  News = "grant"
 	NewsWake   News = "wake"
 	NewsRevoke News = "revoke"
+	NewsPost   News = "post" // A MultiMutex should say on its board what it waits for.
 
 	NewsChange News = "change" // These three are for watchers; see lua/watch.lua.
 	NewsTerm   News = "term"

@@ -1,0 +1,110 @@
+package cycle
+
+// The cycles in a picture, and which calls must fail to end them.
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/redlock/redlock/internal/wire"
+)
+
+// Wait is a caller that holds one name and waits for another.
+type Wait struct{ Label, Holds, Wants string }
+
+// Cycle is calls that all wait for each other. Rings that share a call are one Cycle.
+type Cycle struct {
+	// Waits begin with the oldest call. In a single ring each wants what the next holds. Equal ones show once.
+	Waits []Wait
+	Calls []wire.CallID // Oldest first.
+	Names []string      // Sorted.
+
+	vertices []*vertex
+}
+
+// ID stays the same while younger calls join a cycle.
+type ID [2]wire.CallID
+
+// ID returns that of c.
+func (c *Cycle) ID() ID { return ID{c.Calls[0], c.Calls[min(1, len(c.Calls)-1)]} }
+
+// Cycles returns those in p, oldest first.
+func (p Picture) Cycles() (cycles []*Cycle) {
+	g := newGraph(p)
+	for _, knot := range knots(slices.AppendSeq(slices.Clone(g.calls), maps.Values(g.gates))) {
+		cycles = append(cycles, newCycle(knot))
+	}
+	slices.SortFunc(cycles, func(a, b *Cycle) int { return compare(a.Calls[0], b.Calls[0]) })
+	return cycles
+}
+
+func newCycle(knot []*vertex) *Cycle {
+	c, inKnot := &Cycle{vertices: knot}, map[*vertex]bool{}
+	for _, v := range knot {
+		if inKnot[v] = true; v.call == nil {
+			c.Names = append(c.Names, v.name)
+		}
+	}
+	slices.Sort(c.Names)
+	c.Names = slices.Compact(c.Names)
+	calls := callsAmong(knot)
+	for _, v := range calls {
+		c.Calls = append(c.Calls, v.call.ID)
+	}
+
+	// A walk from the oldest call comes to each call, and back to that one, through a name that it holds.
+	var order []*vertex
+	holds, wants, walked := map[*vertex]string{}, map[*vertex]string{}, map[*vertex]bool{}
+	var walk func(v *vertex)
+	walk = func(v *vertex) {
+		if walked[v] = true; v.call != nil {
+			order = append(order, v)
+		}
+		for _, w := range v.next {
+			if !inKnot[w] {
+				continue
+			}
+			if v.call != nil && wants[v] == "" {
+				wants[v] = w.name
+			} else if v.call == nil && holds[w] == "" {
+				holds[w] = v.name
+			}
+			if !walked[w] {
+				walk(w)
+			}
+		}
+	}
+	walk(calls[0])
+	shown := map[Wait]bool{}
+	for _, v := range order {
+		if wait := (Wait{v.call.Label, holds[v], wants[v]}); !shown[wait] {
+			c.Waits, shown[wait] = append(c.Waits, wait), true
+		}
+	}
+	return c
+}
+
+// callsAmong returns the oldest first.
+func callsAmong(vertices []*vertex) []*vertex {
+	calls := slices.DeleteFunc(slices.Clone(vertices), func(v *vertex) bool { return v.call == nil })
+	slices.SortFunc(calls, func(a, b *vertex) int { return compare(a.call.ID, b.call.ID) })
+	return calls
+}
+
+// Victims returns the calls that must fail. It takes those that may fail in order of arrival, and picks each that closes a
+// ring with the calls before it and those that may not fail. So a ring loses one call, and every client picks the same.
+// It is not safe for concurrent use with other cycles of the picture.
+func (c *Cycle) Victims() (victims []wire.CallID) {
+	staying := slices.DeleteFunc(slices.Clone(c.vertices), func(v *vertex) bool { return v.call != nil && v.call.Breaks })
+	for _, v := range callsAmong(c.vertices) {
+		if !v.call.Breaks {
+			continue
+		}
+		if with := append(slices.Clip(staying), v); slices.ContainsFunc(knots(with), func(knot []*vertex) bool { return slices.Contains(knot, v) }) {
+			victims = append(victims, v.call.ID)
+		} else {
+			staying = with
+		}
+	}
+	return victims
+}
