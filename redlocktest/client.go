@@ -3,6 +3,7 @@ package redlocktest
 // A client on the simulator's nodes, which wait only on channels and timers.
 
 import (
+	"cmp"
 	"log/slog"
 	"testing"
 
@@ -20,17 +21,22 @@ import (
 //
 // Two calls share no locks. To act as a second caller, lock the same name on the same
 // client. To make a lease end with ErrLost, call [redlock.Client.ForceUnlock]. To break
-// nodes or to choose the Config, use [NewCluster].
+// nodes, to have several clients or to choose the Config, use [NewCluster].
 func NewClient(t testing.TB) *redlock.Client {
 	t.Helper()
 	// Nothing here can break a node, so more than one would only be slower. A server
 	// that has run for so long is under no restart guard.
 	world := sim.New(1, sim.Options{Uptime: redlock.MaxTTL})
 	t.Cleanup(world.Close)
-	client, err := redlock.New(redlock.Config{
-		Nodes: world.Addrs(), Dial: world.Dial, Logger: slog.New(slog.DiscardHandler),
-		NodeTimeout: patience, // The node is silent only while the test's machine is busy.
-	})
+	// The node is silent only while the test's machine is busy.
+	return open(t, redlock.Config{Nodes: world.Addrs(), Dial: world.Dial, NodeTimeout: patience})
+}
+
+// open returns a client that is closed with the test, and that by default logs nothing.
+func open(t testing.TB, config redlock.Config) *redlock.Client {
+	t.Helper()
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	client, err := redlock.New(config)
 	if err != nil {
 		t.Fatalf("redlocktest: %v", err)
 	}

@@ -13,10 +13,18 @@
 //	client, err := redlock.New(cluster.Config())
 //	cluster.Failover(0)
 //
-// A test that breaks no node can use [NewClient], which also works on fake time.
+// In a testing/synctest bubble the nodes live in memory, on its fake time, so an outage and the
+// guard after a restart take no real time. There, make clients with [Cluster.NewClient] or from [Cluster.Config]:
+//
+//	cluster := redlocktest.NewCluster(t, 1)
+//	client := cluster.NewClient(redlock.Config{TTL: 10 * time.Second})
+//	cluster.Restart(0)
+//
+// A test that needs one client and breaks no node can use [NewClient].
 package redlocktest
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -27,6 +35,7 @@ import (
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
+	"github.com/redlock/redlock/internal/lab/sim"
 )
 
 // patience bounds a call on the cluster. It outlasts the default restart guard.
@@ -79,7 +88,7 @@ type network interface {
 	ResetConnections()
 }
 
-// A Cluster is a set of independent nodes on loopback. Methods take a node's
+// A Cluster is a set of independent nodes, on loopback or in memory. Methods take a node's
 // index in Addrs, and fail the test if they cannot do as asked, so call them
 // from the test's own goroutine. Faults stay, and can be combined, until [Cluster.Heal]. Stop,
 // Restart, Hang and the network faults hit every member of a group.
@@ -90,32 +99,39 @@ type Cluster struct {
 	addrs    []string
 	routes   cluster.Routes // To the members of groups, through their links.
 	routed   atomic.Bool    // Config has been called.
+	world    *sim.World     // Nil unless the nodes are in memory.
 }
 
-// NewCluster starts empty nodes, which stop when the test ends.
+// NewCluster starts empty nodes, which stop when the test ends. Inside a testing/synctest
+// bubble, give it the bubble's t. Real servers and groups cannot run there.
 func NewCluster(t testing.TB, nodes int, opts ...Option) *Cluster {
 	t.Helper()
-	// Only the fake time of a bubble has no monotonic reading, which Round removes.
-	if now := time.Now(); now.String() == now.Round(0).String() {
-		t.Fatalf("redlocktest: NewCluster uses sockets, which hang in a testing/synctest bubble: use NewClient there")
-	}
 	var s settings
 	for _, opt := range opts {
 		opt(&s)
 	}
 	s.Real = s.Real || s.group != nil
+	// Only the fake time of a bubble has no monotonic reading, which Round removes.
+	now := time.Now()
+	fakeTime := now.String() == now.Round(0).String()
+	if fakeTime && s.Real {
+		t.Fatalf("redlocktest: real servers use sockets, which hang in a testing/synctest bubble: leave that option out there")
+	}
 	if s.Real && os.Getenv("CI") == "" && os.Getenv(cluster.ServerEnv) == "" {
 		if _, err := cluster.ServerBinary(); err != nil {
 			t.Skipf("redlocktest: %v", err)
 		}
 	}
 	c := &Cluster{t: t, settings: s}
-	if s.group != nil {
+	switch {
+	case s.group != nil:
 		c.startGroups(nodes)
-	} else {
+	case fakeTime:
+		c.startInMemory(nodes)
+	default:
 		c.startPlain(nodes)
 	}
-	if s.Real {
+	if s.Real || fakeTime {
 		c.operate("bootstrap", (*redlock.Client).Bootstrap)
 	}
 	return c
@@ -132,10 +148,36 @@ func (c *Cluster) startPlain(count int) {
 	c.addrs = nodes.Addrs()
 }
 
+func (c *Cluster) startInMemory(count int) {
+	c.t.Helper()
+	if count < 1 || count > redlock.MaxNodes {
+		c.t.Fatalf("redlocktest: there are %d nodes, and there must be 1 to %d", count, redlock.MaxNodes)
+	}
+	c.world = sim.New(count, sim.Options{Uptime: redlock.MaxTTL})
+	c.t.Cleanup(c.world.Close)
+	for i := range count {
+		c.nodes = append(c.nodes, c.world.Node(i))
+	}
+	c.addrs = c.world.Addrs()
+}
+
+// NewClient returns a client of these nodes with settings of its own, which is closed when the test ends. It
+// replaces Nodes and Dial. Prefix and Partitions default to the cluster's, and Logger to one that logs nothing.
+func (c *Cluster) NewClient(config redlock.Config) *redlock.Client {
+	c.t.Helper()
+	ours := c.Config()
+	config.Nodes, config.Dial = ours.Nodes, ours.Dial
+	config.Prefix, config.Partitions = cmp.Or(config.Prefix, ours.Prefix), cmp.Or(config.Partitions, ours.Partitions)
+	return open(c.t, config)
+}
+
 // Config returns the settings of a client of these nodes, to be changed as needed.
-// Keep its Dial if the nodes are groups: network faults reach no client without it.
+// Keep its Dial: without it, network faults of groups reach no client, and no client reaches nodes in memory.
 func (c *Cluster) Config() redlock.Config {
-	config := redlock.Config{Nodes: c.Addrs(), Prefix: c.settings.prefix, Partitions: c.settings.partitions}
+	config := redlock.Config{Nodes: slices.Clone(c.addrs), Prefix: c.settings.prefix, Partitions: c.settings.partitions}
+	if c.world != nil {
+		config.Dial = c.world.Dial
+	}
 	if c.routes != nil {
 		config.Dial = c.routes.Dial
 		c.routed.Store(true)
@@ -147,8 +189,11 @@ func (c *Cluster) Config() redlock.Config {
 func (c *Cluster) operate(op string, call func(*redlock.Client, context.Context) error) {
 	c.t.Helper()
 	config := redlock.Config{
-		Nodes: c.Addrs(), Prefix: c.settings.prefix, Partitions: c.settings.partitions,
+		Nodes: slices.Clone(c.addrs), Prefix: c.settings.prefix, Partitions: c.settings.partitions,
 		NodeTimeout: patience / 4, Logger: slog.New(slog.DiscardHandler),
+	}
+	if c.world != nil {
+		config.Dial = c.world.NewMachine().Dial
 	}
 	for i, n := range c.nodes {
 		if plain, ok := n.(*cluster.Node); ok {
@@ -195,7 +240,14 @@ func (c *Cluster) network(i int) network {
 }
 
 // Addrs returns the nodes' addresses, for Config.Nodes. No fault changes them.
-func (c *Cluster) Addrs() []string { return slices.Clone(c.addrs) }
+// On fake time it fails the test, since addresses alone cannot reach nodes in memory.
+func (c *Cluster) Addrs() []string {
+	c.t.Helper()
+	if c.world != nil {
+		c.t.Fatalf("redlocktest: in a testing/synctest bubble the nodes have no sockets: use Cluster.NewClient or Cluster.Config")
+	}
+	return slices.Clone(c.addrs)
+}
 
 // Stop crashes a node: it loses its data and refuses connections until Restart.
 func (c *Cluster) Stop(node int) {

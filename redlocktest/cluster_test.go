@@ -144,8 +144,9 @@ func TestBadIndexNamesTheRange(t *testing.T) {
 	})
 }
 
-func TestClusterInABubbleFailsAndPointsToNewClient(t *testing.T) {
+func TestWhatNeedsSocketsFailsInABubble(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		expectOutcome(t, "fail: redlocktest: NewCluster uses sockets", func(t testing.TB) { redlocktest.NewCluster(t, 1) })
+		expectOutcome(t, "fail: redlocktest: real servers use sockets", func(t testing.TB) { redlocktest.NewCluster(t, 1, redlocktest.WithSentinel()) })
+		expectOutcome(t, "fail: redlocktest: in a testing/synctest bubble the nodes have no sockets", func(t testing.TB) { redlocktest.NewCluster(t, 1).Addrs() })
 	})
 }
