@@ -5,6 +5,7 @@ package redlock
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,7 +18,7 @@ import (
 )
 
 // Observer receives events for metrics and traces. Any of its funcs may be nil.
-// Acquire and Open run on the caller's goroutine. The others run in order on one
+// Acquire, Open and Track run on the caller's goroutine. The others run in order on one
 // goroutine of the client, shortly after the event; they should be quick, as
 // events are dropped once 131,072 are waiting, and must not call Close.
 type Observer struct {
@@ -42,6 +43,9 @@ type Observer struct {
 	// Open is called by New, with the addresses that Node will name. If closed is not
 	// nil, Close calls it after the client's last event.
 	Open func(addrs []string) (closed func())
+
+	// Track is called by New with the client's Stats, for gauges. Closed is as for Open.
+	Track func(stats func() Stats) (closed func())
 }
 
 // LockInfo says which lock an event is about.
@@ -100,6 +104,7 @@ func (o *observer) Deadlocked(waits []cycle.Wait) {
 type nodeState struct {
 	voting   int  // In how many.
 	stopped  bool // That is what was last reported.
+	guarded  bool // And that was for a guard.
 	hasVoted bool
 }
 
@@ -109,6 +114,7 @@ func (c panelEvents) NodeChanged(index int, from, to voter.State, cause error) {
 		if from == voter.Voting {
 			s.voting--
 		}
+		guard, guarded := errors.AsType[*voter.GuardError](cause)
 		switch logger := c.config.Logger; {
 		case to == voter.Voting:
 			if s.voting++; s.voting < len(c.partitions) {
@@ -119,16 +125,16 @@ func (c panelEvents) NodeChanged(index int, from, to voter.State, cause error) {
 			} else if s.stopped {
 				logger.Info("redlock: node votes now", "node", addr)
 			}
-			s.stopped, s.hasVoted = false, true
-		case s.stopped && len(c.partitions) > 1:
+			s.stopped, s.guarded, s.hasVoted = false, false, true
+		case s.stopped && len(c.partitions) > 1 && (s.guarded || !guarded):
 			return
 		default:
 			text := oneLine(cause)
-			if guard, guarded := errors.AsType[*voter.GuardError](cause); guarded {
+			if guarded {
 				text = guard.Summary()
 			}
 			logger.Warn("redlock: node does not vote", "node", addr, "cause", text)
-			s.stopped = true
+			s.stopped, s.guarded = true, guarded
 		}
 		if report := c.config.Observer.Node; report != nil {
 			report(addr, explained(cause))
@@ -137,15 +143,18 @@ func (c panelEvents) NodeChanged(index int, from, to voter.State, cause error) {
 }
 
 // observeOpen returns what to call once the client is closed.
-func (c *Client) observeOpen(addresses []node.Address) (closed func()) {
+func (c *Client) observeOpen(addresses []node.Address) (closed []func()) {
 	if open := c.config.Observer.Open; open != nil {
 		var addrs []string
 		for _, address := range addresses {
 			addrs = append(addrs, address.String())
 		}
-		closed = open(addrs)
+		closed = append(closed, open(addrs))
 	}
-	return closed
+	if track := c.config.Observer.Track; track != nil {
+		closed = append(closed, track(c.Stats))
+	}
+	return slices.DeleteFunc(closed, func(f func()) bool { return f == nil })
 }
 
 // notifier runs users' code in order on a goroutine of its own.

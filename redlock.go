@@ -54,7 +54,7 @@ type Client struct {
 	observer  *observer
 	feeds     feeds
 	closeOnce sync.Once
-	onClosed  func() // The Observer's. May be nil.
+	onClosed  []func() // The Observer's.
 }
 
 // New checks config and returns a client, which connects in the background and
@@ -105,8 +105,8 @@ func (c *Client) Close() error {
 		c.engine.Close()
 		c.disconnect(min(patience(), wire.Pause))
 		c.observer.stop(patience())
-		if c.onClosed != nil {
-			c.onClosed()
+		for _, closed := range c.onClosed {
+			closed()
 		}
 	})
 	return nil

@@ -1,24 +1,29 @@
 package redlockotel
 
-// The gauge of nodes. It is asynchronous, since only such a series can be removed.
+// The gauge of nodes, which is asynchronous since only such a series can be removed, and the count of their full guards.
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/redlock/redlock"
 )
 
 type nodes struct {
-	meter metric.Meter
-	gauge metric.Int64ObservableGauge
+	meter      metric.Meter
+	gauge      metric.Int64ObservableGauge
+	fullGuards metric.Int64Counter
 
 	// Callbacks must not take mu: the SDK runs them under a lock that registering needs.
 	mu      sync.Mutex
@@ -27,8 +32,25 @@ type nodes struct {
 }
 
 type node struct {
-	voting   atomic.Int64 // By the latest event.
-	callback metric.Registration
+	voting     atomic.Int64 // By the latest event.
+	callback   metric.Registration
+	attributes metric.MeasurementOption
+	guardEnds  time.Time // At the latest. Zero unless it has been guarded since it last voted.
+}
+
+// guardSlack allows for the time that an event takes to arrive.
+const guardSlack = 250 * time.Millisecond
+
+// follow takes an event of the node's, and reports whether a guard has run its full length.
+func (n *node) follow(cause error) (full bool) {
+	n.voting.Store(oneIf(cause == nil))
+	full = !n.guardEnds.IsZero() && time.Until(n.guardEnds) < guardSlack
+	if guard, guarded := errors.AsType[*redlock.GuardError](cause); guarded {
+		n.guardEnds = time.Now().Add(guard.Left)
+		return false
+	}
+	n.guardEnds = time.Time{}
+	return full
 }
 
 // open keeps a client's nodes in the gauge until the last client that has them is closed.
@@ -56,14 +78,15 @@ func (ns *nodes) report(addr string, cause error) {
 	ns.mu.Lock()
 	defer ns.mu.Unlock()
 	if n := ns.byAddr[addr]; n != nil {
-		n.voting.Store(oneIf(cause == nil))
+		ns.fullGuards.Add(context.Background(), oneIf(n.follow(cause)), n.attributes)
 		return
 	}
-	n, attributes := new(node), metric.WithAttributeSet(attribute.NewSet(nodeAttributes(addr)...))
-	n.voting.Store(oneIf(cause == nil))
+	n := &node{attributes: metric.WithAttributeSet(attribute.NewSet(nodeAttributes(addr)...))}
+	// This starts the series, so that the first full guard shows as a rise.
+	ns.fullGuards.Add(context.Background(), oneIf(n.follow(cause)), n.attributes)
 	var err error
 	n.callback, err = ns.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		o.ObserveInt64(ns.gauge, n.voting.Load(), attributes)
+		o.ObserveInt64(ns.gauge, n.voting.Load(), n.attributes)
 		return nil
 	}, ns.gauge)
 	if handle(err); err == nil {

@@ -1,5 +1,5 @@
 // Package redlockotel reports a redlock client to OpenTelemetry: a span for each
-// acquisition, and metrics for waits, holds, renewals, losses and nodes.
+// acquisition, and metrics for waits, holds, renewals, losses, deadlocks and nodes.
 //
 //	observer, err := redlockotel.NewObserver(redlockotel.Options{})
 //	client, err := redlock.New(redlock.Config{Nodes: nodes, Observer: observer})
@@ -67,7 +67,7 @@ func NewObserver(options Options) (redlock.Observer, error) {
 	// The SDK's own buckets are made for milliseconds.
 	buckets := metric.WithExplicitBucketBoundaries(
 		0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
-	var errs [6]error
+	var errs [8]error
 	o.waits, errs[0] = meter.Float64Histogram("redlock.acquire.duration", metric.WithUnit("s"), buckets,
 		metric.WithDescription("Duration of lock calls, including the wait."))
 	o.holds, errs[1] = meter.Float64Histogram("redlock.hold.duration", metric.WithUnit("s"), buckets,
@@ -80,10 +80,16 @@ func NewObserver(options Options) (redlock.Observer, error) {
 		metric.WithDescription("Background renewals."))
 	voting.gauge, errs[5] = meter.Int64ObservableGauge("redlock.node.voting", metric.WithUnit("{node}"),
 		metric.WithDescription("1 while the node votes, and 0 while it does not."))
+	voting.fullGuards, errs[6] = meter.Int64Counter("redlock.guards.full", metric.WithUnit("{guard}"),
+		metric.WithDescription("Restart guards that ran their full length, since no roll call ended them."))
+	var waiting *demand
+	waiting, errs[7] = newDemand(meter)
 	if err := errors.Join(errs[:]...); err != nil {
 		return redlock.Observer{}, fmt.Errorf("redlockotel: %w", err)
 	}
-	return redlock.Observer{Acquire: o.acquire, Renew: o.renew, End: o.end, Node: voting.report, Open: voting.open}, nil
+	return redlock.Observer{
+		Acquire: o.acquire, Renew: o.renew, End: o.end, Node: voting.report, Open: voting.open, Deadlock: waiting.deadlock, Track: waiting.track,
+	}, nil
 }
 
 func (o *observer) acquire(ctx context.Context, lock redlock.LockInfo) func(uint64, error) {

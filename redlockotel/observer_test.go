@@ -97,6 +97,10 @@ func (r *rig) metrics() map[string]float64 {
 				points = data.DataPoints
 			case metricdata.Gauge[int64]:
 				points = data.DataPoints
+			case metricdata.Gauge[float64]:
+				for _, p := range data.DataPoints {
+					series[key(p.Attributes)] = p.Value
+				}
 			case metricdata.Histogram[float64]:
 				for _, p := range data.DataPoints {
 					series[key(p.Attributes)], series["sum of "+key(p.Attributes)] = float64(p.Count), p.Sum

@@ -19,12 +19,14 @@ const (
 	renewed  outcome = "renewed"
 	released outcome = "released"
 
-	closed   outcome = "closed"
-	lost     outcome = "lost"
-	noQuorum outcome = "no_quorum"
-	held     outcome = "held"
-	canceled outcome = "canceled"
-	other    outcome = "error"
+	closed     outcome = "closed"
+	lost       outcome = "lost"
+	noQuorum   outcome = "no_quorum"
+	held       outcome = "held"
+	deadlock   outcome = "deadlock"
+	overloaded outcome = "overloaded"
+	canceled   outcome = "canceled"
+	other      outcome = "error"
 )
 
 // isError is false for held, since contention is what locks are for.
@@ -51,6 +53,10 @@ func outcomeOf(err error, success outcome) outcome {
 		return closed
 	case errors.Is(err, redlock.ErrLost):
 		return lost
+	case errors.Is(err, redlock.ErrDeadlock):
+		return deadlock
+	case errors.Is(err, redlock.ErrOverloaded):
+		return overloaded
 	case errors.Is(err, redlock.ErrNoQuorum):
 		return noQuorum
 	case errors.Is(err, redlock.ErrHeld):
