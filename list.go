@@ -5,6 +5,7 @@ package redlock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/overview"
 	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -23,11 +25,12 @@ const (
 
 // List yields the status of each held lock whose name begins with namePrefix, sorted by
 // name. The prefix is plain text, and other programs' keys are left out. A lock that is
-// held during the whole call is never missed. An error, yielded once, ends the list: that
-// is [ErrNoQuorum] if the nodes may have forgotten a holder, and the context's error if ctx ends.
+// held during the whole call is never missed, unless the nodes have lost their record of it and nobody renews
+// it. An error, yielded once, ends the list: that is [ErrNoQuorum] if the nodes may have forgotten
+// a holder, and the context's error if ctx ends.
 //
-// It scans the whole of each node's database, so its time grows with the number
-// of keys there, locks or not, and with the number of partitions on each server.
+// It reads the nodes' records, so its time grows with the number of locks in use and
+// of partitions, and not with other keys in the database.
 func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
 		names, err := c.scan(ctx, namePrefix)
@@ -35,6 +38,37 @@ func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, 
 			yield(Status{}, failed("list", namePrefix, err))
 			return
 		}
+		for status, err := range c.inspectEach(ctx, names) {
+			if err != nil {
+				yield(status, failed("list", status.Name, err))
+				return
+			}
+			if status.Held && !status.Foreign && !yield(status, nil) {
+				return
+			}
+		}
+	}
+}
+
+func init() { overview.InUse = (*Client).inUse }
+
+// inUse is documented in package overview.
+func (c *Client) inUse(ctx context.Context, namePrefix string) (locks []Status, _ error) {
+	names, firstErr := c.scan(ctx, namePrefix)
+	for status, err := range c.inspectEach(ctx, names) {
+		if len(status.Holders) > 0 || status.Callers > 0 {
+			locks = append(locks, status)
+		}
+		if firstErr = cmp.Or(firstErr, err); err != nil && !errors.Is(err, ErrNoQuorum) {
+			break
+		}
+	}
+	return locks, failed("list", namePrefix, firstErr)
+}
+
+// inspectEach yields the names' statuses in their order.
+func (c *Client) inspectEach(ctx context.Context, names []string) iter.Seq2[Status, error] {
+	return func(yield func(Status, error) bool) {
 		for page := range slices.Chunk(names, listPageLen) {
 			statuses, errs := make([]Status, len(page)), make([]error, len(page))
 			var group sync.WaitGroup
@@ -43,11 +77,7 @@ func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, 
 			}
 			group.Wait()
 			for i, status := range statuses {
-				if errs[i] != nil {
-					yield(status, failed("list", status.Name, errs[i]))
-					return
-				}
-				if status.Held && !status.Foreign && !yield(status, nil) {
+				if !yield(status, errs[i]) {
 					return
 				}
 			}
@@ -55,7 +85,7 @@ func (c *Client) List(ctx context.Context, namePrefix string) iter.Seq2[Status, 
 	}
 }
 
-// scan returns the sorted names of our keys.
+// scan returns the sorted names that have a record. Beside ErrNoQuorum it returns those that it has found.
 func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) {
 	if err := checkText("the prefix", namePrefix); err != nil {
 		return nil, err
@@ -73,7 +103,7 @@ func (c *Client) scan(ctx context.Context, namePrefix string) ([]string, error) 
 	return slices.Sorted(slices.Values(slices.Concat(names...))), cmp.Or(errs...)
 }
 
-// scan returns the names in p. Every lease has its key or its record on one of any
+// scan returns the names in p. Every lease has its record on one of any
 // nodes that are enough to go by, so it waits for no more than those.
 func (p *partition) scan(ctx context.Context, namePrefix string) ([]string, error) {
 	c := p.client
@@ -114,7 +144,7 @@ func (p *partition) scan(ctx context.Context, namePrefix string) ([]string, erro
 	case c.engine.Closed():
 		return nil, ErrClosed
 	case !r.Enough(call.SaysYes):
-		return nil, r.NotEnough("were scanned", nil)
+		return slices.Collect(maps.Keys(found)), r.NotEnough("were scanned", nil)
 	}
 	return slices.Collect(maps.Keys(found)), nil
 }

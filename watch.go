@@ -39,14 +39,14 @@ const (
 )
 
 // Watch yields the status of the lock of that name, and then each change of its holders,
-// their values or its waiters. A renewal is not a change, nor is one of Callers alone. It ends with ctx, or after
+// their values or its waiters. A renewal is not a change. It ends with ctx, or after
 // yielding [ErrClosed] or [ErrInvalid]. While the status is unknown, it yields
 // [ErrNoQuorum] once, with each node's view, and continues.
 //
 // The nodes push changes, and every exclusive holder is seen, however short its lease. A
 // holder whose lease ended before the nodes were read has no Status.Nodes. Quick changes
 // of readers, permits and waiters may be reported as one. A change that no node
-// announces, such as another program's key, is seen within about 3 seconds. A caller that
+// announces, such as another program's key or one of Callers alone, is seen within about 3 seconds. A caller that
 // falls thousands of changes behind loses the oldest.
 func (c *Client) Watch(ctx context.Context, name string) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
@@ -82,7 +82,7 @@ func newScene(status Status, err error, sole wire.Holder) *scene {
 		return &scene{status: status, err: err, summary: fmt.Sprint("unknown ", errors.Is(err, ErrInvalid))}
 	}
 	var summary strings.Builder
-	fmt.Fprintf(&summary, "%t %t %d %q", status.Held, status.Foreign, status.Waiters, status.Queue)
+	fmt.Fprintf(&summary, "%t %t %d %d %q", status.Held, status.Foreign, status.Waiters, status.Callers, status.Queue)
 	for _, h := range status.Holders {
 		fmt.Fprintf(&summary, "%s %s %d %q", h.ID, h.Kind, h.Fence, h.Value)
 	}

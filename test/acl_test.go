@@ -98,7 +98,6 @@ func TestEachCommandOfTheDocumentedACLIsNeeded(t *testing.T) {
 	t.Parallel()
 	r := StartGuarded(t, 1, RealNodes)
 	Must(t, r.Client(redlock.Config{Prefix: "app:"}).Bootstrap(Bounded(t)))
-	r.Do(0, "SET", "app:for List to look at", "text")
 	for _, rule := range documentedRules(t) {
 		if !strings.HasPrefix(rule, "+") || rule == "+publish" || rule == "+pubsub|numsub" { // A release that cannot publish tells nobody.
 			continue
@@ -112,7 +111,8 @@ func TestEachCommandOfTheDocumentedACLIsNeeded(t *testing.T) {
 			}
 			switch rule {
 			case "+scan", "+getrange":
-				err = errors.Join(listErrors(Bounded(t), client, "")...)
+				Must(t, errors.Join(listErrors(Bounded(t), client, "")...)) // Only an upgrade needs them.
+				err = health.Nodes[0].ACLErr
 			case "+subscribe":
 				err = health.Nodes[0].ChannelErr
 			}

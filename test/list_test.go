@@ -72,7 +72,7 @@ func TestListShowsOnlyOurHeldLocks(t *testing.T) {
 	wantListed(t, client, "", "read", "written")
 }
 
-func TestListPagesThroughAThousandLocksByScan(t *testing.T) {
+func TestListPagesThroughAThousandLocks(t *testing.T) {
 	t.Parallel()
 	r := Start(t, 3, RealNodes)
 	client := r.Client(redlock.Config{})
@@ -87,6 +87,23 @@ func TestListPagesThroughAThousandLocksByScan(t *testing.T) {
 		if calls := r.InfoNumber(i, "cmdstat_keys:calls="); calls != 0 {
 			t.Fatalf("KEYS ran %d times", calls)
 		}
+	}
+}
+
+func TestListCostsNoMoreBesideManyOtherKeys(t *testing.T) {
+	t.Parallel()
+	r := Start(t, 1, RealNodes)
+	client := r.Client(redlock.Config{})
+	r.Occupy(client, "job")
+	cost := func(otherKeys int) int {
+		r.Do(0, "EVAL", "for i = 1, tonumber(ARGV[1]) do redis.call('SET', 'other' .. i, 'x') end", 0, otherKeys)
+		scans := func() int { return r.InfoNumber(0, "cmdstat_scan:calls=") + r.InfoNumber(0, "cmdstat_hscan:calls=") }
+		before := scans()
+		wantListed(t, client, "", "job")
+		return scans() - before
+	}
+	if few, many := cost(2000), cost(20000); many > few+1 { // A check-in may sweep meanwhile.
+		t.Fatalf("List took %d scans, and then %d", few, many)
 	}
 }
 

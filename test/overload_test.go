@@ -200,7 +200,7 @@ func TestCallsPastCapacitySayOverloadedAndBlameNoNode(t *testing.T) {
 					t.Errorf("%d calls won and %d failed, want some of each", crowd.Grants(), len(errs))
 				}
 				for _, err := range errs {
-					if !strings.Contains(err.Error(), "overloaded") || errors.Is(err, redlock.ErrNoQuorum) || errors.Is(err, redlock.ErrHeld) {
+					if !errors.Is(err, redlock.ErrOverloaded) || !strings.Contains(err.Error(), "overloaded") || errors.Is(err, redlock.ErrNoQuorum) || errors.Is(err, redlock.ErrHeld) {
 						t.Fatalf("got %q, want an error that says only that the client is overloaded", err)
 					}
 					if wait {

@@ -29,6 +29,7 @@ type lockView struct {
 	Held        bool         `json:"held"`
 	Holders     []holderView `json:"holders"`
 	Waiters     int          `json:"waiters"`
+	Callers     int          `json:"callers"`
 	Queue       []string     `json:"queue"`
 	PermitsUsed int          `json:"permits_used,omitempty"`
 	Permits     int          `json:"permits,omitempty"` // The largest size that a holder gives it.
@@ -62,14 +63,11 @@ type nodeView struct {
 
 func viewLock(s redlock.Status) lockView {
 	view := lockView{
-		Name: s.Name, State: stateOf(s.Held, s.Foreign, true), Held: s.Held,
-		Holders: viewHolders(s.Holders), Waiters: s.Waiters, Queue: append([]string{}, s.Queue...), TimeLeft: toMilliseconds(s.TimeLeft),
+		Name: s.Name, NameBase64: unlessText(s.Name), State: stateOf(s.Held, s.Foreign, true), Held: s.Held,
+		Holders: viewHolders(s.Holders), Waiters: s.Waiters, Callers: s.Callers, Queue: append([]string{}, s.Queue...), TimeLeft: toMilliseconds(s.TimeLeft),
 	}
 	for _, h := range s.Holders {
 		view.PermitsUsed, view.Permits = view.PermitsUsed+h.Weight, max(view.Permits, h.Permits)
-	}
-	if !utf8.ValidString(s.Name) {
-		view.NameBase64 = []byte(s.Name)
 	}
 	for _, n := range s.Nodes {
 		view.Nodes = append(view.Nodes, nodeView{
@@ -78,6 +76,14 @@ func viewLock(s redlock.Status) lockView {
 		})
 	}
 	return view
+}
+
+// unlessText returns the bytes of a name that JSON cannot carry, and otherwise nil.
+func unlessText(name string) []byte {
+	if utf8.ValidString(name) {
+		return nil
+	}
+	return []byte(name)
 }
 
 // stateOf is free only for a view that is sure to show every holder.
@@ -131,7 +137,10 @@ func (v lockView) firstWaiters(most int) string {
 	for _, label := range v.Queue[:min(len(v.Queue), most)] {
 		labels = append(labels, cmp.Or(printable(label), blank))
 	}
-	return someOf(labels, v.Waiters)
+	if labels == nil {
+		return ""
+	}
+	return someOf(labels, v.Callers)
 }
 
 // someOf lists the first of so many, and counts the rest.
@@ -148,8 +157,8 @@ func (v lockView) headline() string {
 	if v.Permits > 0 {
 		text += ", " + v.permits() + " permits"
 	}
-	if v.Waiters > 0 {
-		text += fmt.Sprintf(", %d waiting", v.Waiters)
+	if v.Callers > 0 {
+		text += fmt.Sprintf(", %d waiting", v.Callers)
 	}
 	return text
 }
@@ -205,7 +214,7 @@ type lockList []lockView
 func (locks lockList) String() string {
 	t := table{{"NAME", "KIND", "HOLDER", "FENCE", "AGE", "EXPIRES", "PERMITS", "WAITING", "NEXT"}}
 	for _, lock := range locks {
-		waiting, next := strconv.Itoa(lock.Waiters), lock.firstWaiters(waitersInALine)
+		waiting, next := strconv.Itoa(lock.Callers), lock.firstWaiters(waitersInALine)
 		if len(lock.Holders) == 0 {
 			t.add(lock.Name, "", "", "", "", lock.TimeLeft.String(), "", waiting, next)
 		}

@@ -4,17 +4,18 @@ package main
 // lets one drive the terminal.
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/rivo/uniseg"
 	"github.com/spf13/cobra"
 )
 
@@ -49,20 +50,56 @@ func (t table) withoutEmpty(headings ...string) table {
 	return t
 }
 
-func (t table) String() string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range t {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			if cells[i] = printable(cell); cell == "" {
-				cells[i] = blank
-			}
+func (t table) String() string { return strings.Join(t.lines(0), "\n") + "\n" }
+
+// lines aligns the cells by their width on a terminal. The widest of the loose columns are cut until all fit that width.
+func (t table) lines(width int, loose ...int) []string {
+	const gap, leastWidth = 2, 6
+	cells, widths := make([][]string, len(t)), make([]int, len(t[0]))
+	for i, row := range t {
+		for j, cell := range row {
+			cell = cmp.Or(printable(cell), blank)
+			cells[i], widths[j] = append(cells[i], cell), max(widths[j], uniseg.StringWidth(cell))
 		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
-	w.Flush()
-	return text.String()
+	excess := gap*(len(widths)-1) - width
+	for _, w := range widths {
+		excess += w
+	}
+	for ; width > 0 && excess > 0; excess-- {
+		widest := slices.MaxFunc(loose, func(a, b int) int { return widths[a] - widths[b] })
+		widths[widest] = max(widths[widest]-1, min(widths[widest], leastWidth))
+	}
+	lines := make([]string, len(t))
+	for i, row := range cells {
+		for j, cell := range row {
+			if cell = cut(cell, widths[j]); j < len(row)-1 {
+				cell += strings.Repeat(" ", max(widths[j]-uniseg.StringWidth(cell), 0)+gap)
+			}
+			lines[i] += cell
+		}
+	}
+	return lines
+}
+
+// cut shortens printable text to a width on a terminal, and shows that it has.
+func cut(text string, width int) string {
+	const more = "..."
+	if uniseg.StringWidth(text) <= width {
+		return text
+	}
+	return leading(leading(text, width-len(more))+more, width)
+}
+
+// leading returns the whole characters at the start of text that fit a width.
+func leading(text string, width int) string {
+	for characters := uniseg.NewGraphemes(text); characters.Next(); {
+		if width -= characters.Width(); width < 0 {
+			end, _ := characters.Positions()
+			return text[:end]
+		}
+	}
+	return text
 }
 
 // format is the choice between text and JSON.

@@ -49,7 +49,7 @@ func listCommand(s *settings) *cobra.Command {
 		Use:   "list [PREFIX]",
 		Short: "List the locks that are held",
 		Long: `List the locks that are held, or those whose names begin with PREFIX, which is
-plain text and not a pattern. It scans each node's whole database.`,
+plain text and not a pattern.`,
 		Example: `  redlock list
   redlock list order: --json`,
 		Args:              arguments(0, 1),

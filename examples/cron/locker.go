@@ -13,7 +13,7 @@ import (
 
 // locker lets one scheduler run each job, and makes the others skip that run.
 // gocron shows a job neither the fence nor the loss of the lease; a job that
-// needs them should call Mutex.Do itself, with the same options.
+// needs them should call Mutex.TryDo itself, with the same options.
 type locker struct {
 	client *redlock.Client
 	// minHold keeps a host whose clock is behind from repeating a job that has

@@ -89,7 +89,7 @@ func refuse(w http.ResponseWriter, err error) {
 		http.Error(w, errNoSuchItem.Error(), http.StatusNotFound)
 	case errors.Is(err, errSoldOut):
 		http.Error(w, errSoldOut.Error(), http.StatusConflict)
-	case errors.Is(err, redlock.ErrHeld), errors.Is(err, redlock.ErrNoQuorum),
+	case errors.Is(err, redlock.ErrHeld), errors.Is(err, redlock.ErrNoQuorum), errors.Is(err, redlock.ErrOverloaded),
 		errors.Is(err, redlock.ErrLost), errors.Is(err, errStale):
 		log.Print(err)
 		w.Header().Set("Retry-After", "1")
