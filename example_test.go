@@ -166,13 +166,13 @@ func ExampleWithMinHold() {
 	client, stop := newExampleClient()
 	defer stop()
 
-	nightly := client.Mutex("nightly", redlock.WithMinHold(time.Hour), redlock.WithWait(0))
+	nightly := client.Mutex("nightly", redlock.WithMinHold(time.Hour))
 	for _, host := range []string{"a", "b"} {
-		err := nightly.Do(context.Background(), func(context.Context, *redlock.Lease) error {
+		ran, err := nightly.TryDo(context.Background(), func(context.Context, *redlock.Lease) error {
 			fmt.Println(host, "runs the job")
 			return nil
 		})
-		if errors.Is(err, redlock.ErrHeld) {
+		if exitOn(err); !ran {
 			fmt.Println(host, "skips it")
 		}
 	}

@@ -72,7 +72,7 @@ type NodeHealth struct {
 	// without it, but waiters have to poll.
 	ChannelErr error
 	// ACLErr names the commands that the node's ACL denies, of those that only
-	// [Client.List], fast waiting and an upgrade of the format need. Locks work without them.
+	// fast waiting and an upgrade of the format need. Locks work without them.
 	ACLErr error
 }
 
@@ -280,8 +280,8 @@ var optionalCommands = []struct {
 	name, rule, purpose string
 	usesChannel         bool
 }{
-	{"SCAN", "+scan", "to list locks", false},
-	{"GETRANGE", "+getrange", "to list locks", false},
+	{"SCAN", "+scan", "to upgrade data of the first format", false},
+	{"GETRANGE", "+getrange", "to upgrade data of the first format", false},
 	{"PUBLISH", "+publish", "to tell waiters, watchers and revoked holders at once", true},
 	{"PUBSUB", "+pubsub|numsub", "to hand a lock straight to a waiter", false},
 }

@@ -89,8 +89,7 @@ type lock struct {
 
 // set describes a lock on names, which it keeps and may reorder.
 func (l *lock) set(c *Client, kind wire.Kind, opts []Option, names ...string) {
-	*l = lock{call.Spec{Engine: c.engine, Kind: kind, Options: call.Options{Label: c.label, Weight: 1}}, c, c.partitions[0]}
-	l.Terms = claim.Terms{TTL: c.config.TTL, Guard: c.config.RestartGuard}
+	*l = lock{call.Spec{Engine: c.engine, Kind: kind, Options: c.options}, c, c.partitions[0]}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&l.Options)

@@ -26,7 +26,7 @@ func doctorCommand(s *settings) *cobra.Command {
 		Use:   "doctor",
 		Short: "Check each node, and say how many more may fail",
 		Long: `Check each node, say how to fix each problem, and say how many more may fail.
-Show the members of each Sentinel group or Cluster, and other clients whose settings differ.
+Show the members of each Sentinel group or Cluster, other clients whose settings differ, and deadlocks.
 
 Exits 0 if a majority can vote, and otherwise 69. With --min-spare N it also exits 69
 if fewer than N more nodes may fail: use that for an alert. With --wait it exits 0 only
@@ -48,7 +48,7 @@ alone): run it between the steps of a rolling restart.`,
 			} else {
 				health, _ = client.Health(ctx) // The report says what the error does.
 			}
-			if err := out.show(diagnose(health, time.Duration(s.guard), s.partitions)); err != nil {
+			if err := out.show(withDeadlocks(ctx, client, diagnose(health, time.Duration(s.guard), s.partitions))); err != nil {
 				return err
 			}
 			if wait && !everyNodeVotes(health) {

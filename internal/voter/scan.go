@@ -1,6 +1,6 @@
 package voter
 
-// Finding locks by SCAN, on a connection of its own so that locking is not held up.
+// Finding locks by their records, on a connection of its own so that locking is not held up.
 
 import (
 	"cmp"
@@ -19,8 +19,7 @@ const scanPage = 500 // Keys looked at by one SCAN.
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-// Scan returns the names that begin with namePrefix and that have a key of
-// this library's or a record.
+// Scan returns the names that begin with namePrefix and that have a record.
 func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, err error) {
 	conn, err := v.node.Connect(ctx, v.settings.CheckInLasts/8)
 	if err != nil {
@@ -36,19 +35,6 @@ func (v *Voter) Scan(ctx context.Context, namePrefix string) (names []string, er
 	v.mu.Lock()
 	prefix := v.prefix
 	v.mu.Unlock()
-	err = scan(conn, redis.Args{}, "SCAN", prefix+namePrefix, redis.Args{"TYPE", "string"}, func(keys []string) (err error) {
-		keys = slices.DeleteFunc(keys, func(key string) bool { return !strings.HasPrefix(key, prefix+namePrefix) })
-		if len(keys) > 0 {
-			keys, err = redis.Strings(conn.Do("EVAL", redis.Args{v.settings.Scripts.List, len(keys)}.AddFlat(keys)...))
-		}
-		for _, key := range keys {
-			names = append(names, strings.TrimPrefix(key, prefix))
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
 	// The pattern cannot be narrower, as some fields have an escape before the key.
 	err = scan(conn, redis.Args{wire.StateKey(prefix)}, "HSCAN", "", nil, func(pairs []string) error {
 		for pair := range slices.Chunk(pairs, 2) {
