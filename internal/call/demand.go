@@ -38,6 +38,8 @@ type crowd struct {
 
 // demand is safe for concurrent use. Its mutex is taken last and alone.
 type demand struct {
+	keptOut atomic.Int64 // The calls in awaitRoom. They come in floods, so they are only counted.
+
 	mu       sync.Mutex
 	latest   *waiter              // The head of a list.
 	crowds   map[string]crowd     // By Spec.Line.
@@ -177,6 +179,7 @@ func (e *Engine) Stats() (s Stats) {
 	if s.Waiting = len(enlisted); s.Waiting > 0 {
 		s.LongestWait = e.Now().Mono - earliest
 	}
+	s.Waiting += int(e.demand.keptOut.Load())
 	for _, a := range attempts {
 		now := a.enter()
 		switch {

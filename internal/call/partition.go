@@ -61,22 +61,26 @@ func (p *Partition) eachAttempt(visit func(*attempt, claim.Instant)) {
 
 // awaitRoom holds a call back while it would only expire in the client's queue, and
 // returns the time. To fail at once would make callers that retry spin.
-func (p *Partition) awaitRoom(ctx context.Context, now claim.Instant) (claim.Instant, error) {
+func (p *Partition) awaitRoom(ctx context.Context, now claim.Instant) (_ claim.Instant, err error) {
 	deadline, bounded := ctx.Deadline()
 	for c := p.Engine; bounded && p.Full(now.Mono, deadline); now = c.Now() {
 		var again <-chan time.Time
 		if time.Until(deadline) > PollInterval { // Most such calls have less, and a timer for each is costly.
 			again = time.After(PollInterval)
 		}
+		c.demand.keptOut.Add(1)
 		select {
 		case <-again:
 		case <-c.Life.Done():
-			return now, ErrClosed
+			err = ErrClosed
 		case <-ctx.Done():
-			return now, &gaveUp{ContextError(ctx), errOverloaded}
+			err = &gaveUp{ContextError(ctx), errOverloaded}
+		}
+		if c.demand.keptOut.Add(-1); err != nil {
+			break
 		}
 	}
-	return now, nil
+	return now, err
 }
 
 // NewRead returns a round that belongs to no attempt.
