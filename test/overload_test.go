@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -212,6 +213,38 @@ func TestCallsPastCapacitySayOverloadedAndBlameNoNode(t *testing.T) {
 	}
 }
 
+// A process that is too busy to read its connections sees the same as this one, whose answers are held up.
+func TestFloodBlamesTheNodesOnlyOnceTheyHaveTimedOut(t *testing.T) {
+	simulateLoad(t, func(t *testing.T, s *Simulation) {
+		const calls = 600
+		client := s.ConnectMany(1, nearby)[0]
+		Unlock(t, Lock(t, client.Mutex("first")))
+		s.Throttle(slowByte)
+		flood := func(deadline time.Duration) (results []<-chan Result) {
+			ctx, cancel := context.WithTimeout(t.Context(), deadline)
+			t.Cleanup(cancel)
+			for i := range calls {
+				results = append(results, LockLater(ctx, client.Mutex(fmt.Sprint(deadline, i))))
+			}
+			return results
+		}
+		hasty, patient := flood(DefaultNodeTimeout*3/4), flood(3*DefaultNodeTimeout)
+		s.Pass(50 * time.Millisecond)
+		client.Cut(0, 1, 2)
+		s.Pass(3 * DefaultNodeTimeout)
+		for want, results := range map[error][]<-chan Result{redlock.ErrOverloaded: hasty, redlock.ErrNoQuorum: patient} {
+			failed := 0
+			for _, result := range results {
+				if err := Receive(t, result).Err; err != nil {
+					WantErr(t, err, want)
+					failed++
+				}
+			}
+			WantShare(t, "calls that failed", failed, calls, 50)
+		}
+	})
+}
+
 func TestNoOtherWorkMakesALeaseMissItsRenewal(t *testing.T) {
 	const many = 400
 	callAll := func(ctx context.Context, client *SimulatedClient, crowd *Crowd) {
@@ -284,7 +317,7 @@ func TestRestartUnderManyLeasesLosesNone(t *testing.T) {
 	})
 }
 
-func TestCallThatWaitsOutsideTheQueueNoticesClose(t *testing.T) {
+func TestCallThatWaitsOutsideTheQueueIsCountedAndNoticesClose(t *testing.T) {
 	Simulate(t, func(t *testing.T, s *Simulation) {
 		const deadline, calls = 200 * time.Millisecond, 3000
 		client := s.ConnectMany(1, nearby)[0]
@@ -297,6 +330,10 @@ func TestCallThatWaitsOutsideTheQueueNoticesClose(t *testing.T) {
 			time.Sleep(3 * deadline / calls)
 		}
 		s.Pass(0)
+		unfinished := slices.DeleteFunc(slices.Clone(results), func(result <-chan Result) bool { return len(result) > 0 })
+		if got := client.Stats().Waiting; got != len(unfinished) {
+			t.Errorf("Stats counts %d waiting calls of %d", got, len(unfinished))
+		}
 		closed := time.Now()
 		Must(t, client.Close())
 		for _, result := range results[calls-calls/6:] {

@@ -100,7 +100,9 @@ func (p *Panel) Overloaded(began time.Duration) bool {
 	now, s := p.settings.Now().Mono, &p.sender
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.wasBusy(now) && (s.busyAt > began || s.busyRun >= lastingRun || s.inFlight+s.queue.len() > fairWindow/2)
+	// A process that floods itself with calls is too busy to read the answers. Nodes that are silent soon fail the queue.
+	flooded := s.busyAt == s.window.usedAt && s.queue.len() >= fullQueue || int64(now) < s.door.rushUntil.Load()
+	return flooded || s.wasBusy(now) && (s.busyAt > began || s.busyRun >= lastingRun || s.inFlight+s.queue.len() > fairWindow/2)
 }
 
 func (s *sender) wasBusy(now time.Duration) bool {
