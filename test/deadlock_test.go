@@ -21,6 +21,8 @@ import (
 // reportWithin is how soon a cycle is reported, from the start of the call that closes it.
 const reportWithin = 3 * time.Second
 
+const ringPartitions = 2
+
 // A tangle is callers that hold one lock and ask for another, and what their clients have reported.
 type tangle struct {
 	t       *testing.T
@@ -74,6 +76,12 @@ func (k *tangle) reported() []report {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return slices.Clone(k.reports)
+}
+
+func (k *tangle) returned() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return len(k.results)
 }
 
 // wantReports checks that there are so many, and that each has that cycle.
@@ -148,7 +156,7 @@ func forEachRing(t *testing.T, test func(t *testing.T, s *Simulation, size int, 
 					var config redlock.Config
 					switch setting {
 					case "partitions":
-						config.Prefix, config.Partitions = "parted:", 3
+						config.Prefix, config.Partitions = "parted:", ringPartitions
 						Must(t, s.Connect(config).Bootstrap(Bounded(t)))
 					case "a node down":
 						s.Node(1).Stop()

@@ -172,6 +172,46 @@ func TestOnlyACallThatCarriesALeaseAndHasWaitedASecondIsPosted(t *testing.T) {
 	})
 }
 
+func TestCarryingALeaseCostsNoCommandInTheFirstSecondOfAWait(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		cost := func(carries bool) (first, second int) {
+			config := redlock.Config{Prefix: fmt.Sprint(carries), BreakDeadlocks: true, NoRestartGuard: true}
+			holder, client := s.Connect(config), s.Connect(config)
+			Lock(t, holder.Mutex("job"))
+			ctx := Lock(t, client.Mutex("own")).Context()
+			if s.Pass(time.Second); !carries {
+				ctx = redlock.NewContext(ctx, nil)
+			}
+			time.AfterFunc(time.Millisecond, func() { LockLater(ctx, client.Mutex("job")) })
+			first, second = commandsDuring(s, time.Second), commandsDuring(s, time.Second)
+			Must(t, errors.Join(client.Close(), holder.Close()))
+			return first, second
+		}
+		first, second := cost(false)
+		firstWith, secondWith := cost(true)
+		if t.Logf("commands: %d and then %d; with a lease %d and then %d", first, second, firstWith, secondWith); firstWith != first || secondWith <= second {
+			t.Fatal("want the same cost in the first second, and a higher one in the next")
+		}
+	})
+}
+
+func TestCloseWithABoardWaitsNoLongerForSilentNodes(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		Lock(t, s.Connect(redlock.Config{}).Mutex("job"))
+		closing := func(callers int) time.Duration {
+			client := s.Connect(redlock.Config{})
+			block(t.Context(), callers, client.Mutex("job").Lock)
+			s.Pass(2 * time.Second)
+			client.Cut(0, 1, 2)
+			began := time.Now()
+			Must(t, client.Close())
+			return time.Since(began)
+		}
+		without := closing(1)
+		WantSpan(t, "Close", closing(2), 0, without+Promptly)
+	})
+}
+
 func TestShowingDemandCostsNoMoreForTenTimesTheCrowd(t *testing.T) {
 	t.Parallel()
 	for name, crowd := range map[string]func(t *testing.T, c *redlock.Client, size int){
@@ -258,11 +298,7 @@ func TestCycleIsBrokenUnderTheDocumentedACLAndOnAFullServer(t *testing.T) {
 		stop()
 		k.nest("0", a, first.Mutex("b").Lock)
 		k.nest("1", b, second.Mutex("a").Lock)
-		Eventually(t, "a call fails", func() bool {
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			return len(k.results) > 0
-		})
+		Eventually(t, "a call fails", func() bool { return k.returned() > 0 })
 		r.Do(0, "CONFIG", "SET", "maxmemory", 0)
 		k.callers.Wait()
 		k.wantEnd(2, "1")

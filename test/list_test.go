@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
@@ -104,6 +105,27 @@ func TestListCostsNoMoreBesideManyOtherKeys(t *testing.T) {
 	}
 	if few, many := cost(2000), cost(20000); many > few+1 { // A check-in may sweep meanwhile.
 		t.Fatalf("List took %d scans, and then %d", few, many)
+	}
+}
+
+func TestListShowsLocksThatNobodyRenewsLongAfterTheGuard(t *testing.T) {
+	for name, noGuard := range map[string]bool{"guard": false, "no guard": true} {
+		t.Run(name, func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				config := redlock.Config{NoRestartGuard: noGuard}
+				gone, client := s.Connect(config), s.Connect(config).Client
+				Unlock(t, Lock(t, gone.Mutex("minimum hold", redlock.WithMinHold(time.Hour))))
+				_, err := Lock(t, gone.Mutex("detached", redlock.WithTTL(time.Hour))).Detach()
+				Must(t, err)
+				Lock(t, gone.Mutex("left", redlock.WithFixedTTL(time.Hour)))
+				Must(t, gone.Close())
+				for range 10 { // Its check-ins sweep the records.
+					Unlock(t, Lock(t, client.Mutex("job")))
+					s.Pass(20 * time.Second)
+				}
+				wantListed(t, client, "", "detached", "left", "minimum hold")
+			})
+		})
 	}
 }
 
