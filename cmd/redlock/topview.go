@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,24 +80,22 @@ func (d *demand) headline() string {
 }
 
 func (d *demand) String() string {
-	return strings.Join(append([]string{d.headline()}, d.tables(0, -1)...), "\n") + "\n"
+	return strings.Join(append([]string{d.headline()}, d.tables(0, math.MaxInt/2)...), "\n") + "\n"
 }
 
-// tables returns their lines, with so many rows of each unless that is negative, and cut to a width unless that is 0.
+// tables returns their lines, with at most so many rows of each, and cut to a width unless that is 0.
 func (d *demand) tables(width, rows int) (lines []string) {
-	add := func(title string, t table, loose ...int) {
+	add := func(title string, t table, rows int, loose ...int) {
 		if len(t) == 1 {
 			return
 		}
-		if rows >= 0 && len(t)-1 > rows {
+		if len(t)-1 > rows {
 			title, t = fmt.Sprintf("%s (%d of %d rows)", title, rows, len(t)-1), t[:1+rows]
 		}
 		lines = append(append(lines, "", title), t.lines(width, loose...)...)
 	}
-	deadlocks := d.Deadlocks.table()
-	if add("Deadlocks", deadlocks, 1, 2, 3); rows >= 0 {
-		rows = max(rows/2, 1) // A deadlock matters most, and is of little use in part.
-	}
+	const moreForDeadlocks = 10 // They matter most, and are of little use in part.
+	add("Deadlocks", d.Deadlocks.table(), rows+moreForDeadlocks, 1, 2, 3)
 	for i, views := range [][]demandView{d.MostCallers, d.LongestWaits, d.OldestHolds} {
 		t := table{{"NAME", "CALLERS", "WAITED", "HELD", "KIND", "HOLDER", "NEXT"}}
 		for _, v := range views {
@@ -106,7 +105,7 @@ func (d *demand) tables(width, rows int) (lines []string) {
 			}
 			t.add(v.Name, strconv.Itoa(v.Callers), v.LongestWait.String(), v.OldestHold.String(), cmp.Or(kind, string(v.State)), v.Holder, v.Next)
 		}
-		add([]string{"Most callers", "Longest waits", "Oldest holds"}[i], t, 0, 5, 6)
+		add([]string{"Most callers", "Longest waits", "Oldest holds"}[i], t, rows, 0, 5, 6)
 	}
 	return lines
 }
@@ -123,7 +122,7 @@ func (d *demand) fit(width, height int) []string {
 		head, rest = append(head, line), rest[len(line):]
 	}
 	var lines []string
-	for rows := 2 * height; rows > 0 && (lines == nil || len(lines) > height); rows-- {
+	for rows := height; rows > 0 && (lines == nil || len(lines) > height); rows-- {
 		lines = slices.Concat(head, d.tables(width, rows))
 	}
 	lines = lines[:min(len(lines), height)]
