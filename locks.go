@@ -66,7 +66,7 @@ func (c *Client) MultiMutex(names []string, opts ...Option) *Mutex {
 // lock or ctx ends. The context bounds the wait, not the lease.
 //
 // On error the caller holds nothing. The error of a wait that timed out matches the context's
-// error, and [ErrHeld] or [ErrNoQuorum] if that was the cause, and not overload. A fault that
+// error, and [ErrHeld], [ErrNoQuorum] or [ErrOverloaded] if that was the cause. A fault that
 // waiting cannot fix, such as a wrong password, is ErrNoQuorum at once.
 func (m *Mutex) Lock(ctx context.Context) (*Lease, error) { return m.lock.acquire(ctx, true) }
 

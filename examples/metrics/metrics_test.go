@@ -62,6 +62,6 @@ func TestScrapeShowsLeasesLossesAndNodes(t *testing.T) {
 	names := regexp.MustCompile(`\((redlock_\w+)`).FindAllSubmatch(rules, -1)
 	require.NotEmpty(t, names)
 	for _, name := range names {
-		await(string(name[1]), "", `\d+`)
+		await(string(name[1]), "", `\d[\d.e-]*`)
 	}
 }
