@@ -76,6 +76,7 @@ func TestRunGivesUpOnAHeldLockAsAsked(t *testing.T) {
 	r.run(75, "run", "x", "-w", "1.5", "--", "true").says("timed out")
 	r.run(3, "run", "-sn", "-E", "3", "x", "--", "true")
 	r.run(0, "run", "-n", "-E", "0", "x", "--", "echo", "ran").omits("ran", "held")
+	r.run(75, "run", "-n", "-E", "0", "outer", "--", binary, "run", "-n", "x", "--", "true").says(`"x": held`) // The job has failed.
 
 	waiter := r.start("run", "x", "--", "echo", "ran")
 	r.awaitWaiter()
