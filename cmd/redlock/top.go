@@ -137,7 +137,7 @@ func showLive(ctx context.Context, read func(context.Context) *demand, interval 
 func awaitQuit(quit func()) {
 	defer quit()
 	for key := make([]byte, 1); ; {
-		if _, err := os.Stdin.Read(key); err != nil || strings.Contains("qQ\x03\x04\x1c", string(key)) {
+		if _, err := os.Stdin.Read(key); err != nil || strings.ContainsAny(string(key), "qQ\x03\x04\x1c") {
 			return
 		}
 	}

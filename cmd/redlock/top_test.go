@@ -102,7 +102,8 @@ func TestTopAndDoctorShowADeadlockAsAlignedText(t *testing.T) {
 	for _, command := range []string{"top", "doctor"} {
 		equal(t, command, fmt.Sprint(decode[topJSON](r.run(0, command, "--json").omits("\u009b")).Deadlocks), want)
 		text := r.run(0, command).prints("1 deadlock", `"web\x1b[2J\n1\u009b"`).omits("\x1b", "\u009b").stdout.String()
-		lines := strings.Split(text[strings.Index(text, "CYCLE"):], "\n")
+		_, table, _ := strings.Cut(text, "CYCLE")
+		lines := strings.Split("CYCLE"+table, "\n")
 		for i, last := range []string{"WAITS FOR", wideName, "a"} {
 			equal(t, "the last column of "+lines[i], uniseg.StringWidth(strings.TrimSuffix(lines[i], last)), strings.Index(lines[0], "WAITS FOR"))
 		}

@@ -131,8 +131,9 @@ func (e *Engine) askToPost(ticket wire.Owner) {
 	d.mu.Lock()
 	for w := d.latest; w != nil; w = w.next {
 		if w.lock.Kind == wire.Multi && w.turn == nil && w.ticket.Call() == ticket.Call() {
-			w.asked = true
-			d.suspects[w] = d.suspects[w]
+			if w.asked = true; d.suspects[w] == nil {
+				d.suspects[w] = nil // It may have had no entry.
+			}
 		}
 	}
 	e.unlockDemand()

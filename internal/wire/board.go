@@ -3,7 +3,7 @@ package wire
 // Boards: what a client tells the nodes of its waiting calls. lua/board.lua stores them.
 
 import (
-	"net/url"
+	"net/url" //nolint:depguard // It only escapes text.
 	"strconv"
 	"strings"
 	"time"
