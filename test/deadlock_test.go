@@ -123,6 +123,12 @@ func wait(label, holds, wants string) redlock.Wait {
 	return redlock.Wait{Label: label, Holds: holds, Wants: wants}
 }
 
+// awaitWaiting makes sure that later calls are younger, which on real time a pause cannot.
+func awaitWaiting(t *testing.T, client *redlock.Client, calls int) {
+	t.Helper()
+	Eventually(t, "the calls wait", func() bool { return client.Stats().Waiting == calls })
+}
+
 // ring has each client hold a name and ask for the next one's, by a mutex, a writer and a MultiMutex in turn.
 func (k *tangle) ring(clients []*redlock.Client) (cycle []redlock.Wait) {
 	name := func(i int) string { return fmt.Sprintf("{%d}", i%len(clients)) }
@@ -134,6 +140,9 @@ func (k *tangle) ring(clients []*redlock.Client) (cycle []redlock.Wait) {
 		leases = append(leases, Obtain(k.t, lock(client, i, name(i))))
 	}
 	for i, client := range clients {
+		if i > 0 {
+			awaitWaiting(k.t, clients[i-1], 1)
+		}
 		k.nest(fmt.Sprint(i), leases[i], lock(client, i+2, name(i+1)))
 		cycle = append(cycle, wait(fmt.Sprint(i), name(i), name(i+1)))
 	}
