@@ -34,6 +34,7 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 		c.dialers = append(c.dialers, &node.Dialer{
 			Address: address, Timeout: config.NodeTimeout, TLS: config.TLS, Dial: dial, Credentials: config.Credentials,
 			LeaseLasts: config.RestartGuard, Wall: func() time.Duration { return c.engine.Now().Wall },
+			Keep: voter.Interval(config.RestartGuard), // Two check-ins.
 		})
 	}
 	settings := func(place wire.Place, client string) *voter.Settings {

@@ -103,7 +103,7 @@ func TestMixedBatchGivesEachOperationItsOwnLifeFenceAndAnswer(t *testing.T) {
 				}
 			}
 		}
-		if options.Real && r.InfoNumber(0, scriptCalls) != calls+2 { // The first is the new connection's greeting.
+		if options.Real && r.InfoNumber(0, scriptCalls) != calls+3 { // The first two are the new connection's greeting.
 			t.Fatalf("they took %d script calls", r.InfoNumber(0, scriptCalls)-calls)
 		}
 	})

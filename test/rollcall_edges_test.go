@@ -84,7 +84,7 @@ func TestNewcomerWhoseGreetingOfANewServerStallsHasEndedWhenTheGuardDoes(t *test
 			}
 			return nil
 		}, func(p []byte) {
-			if moved.Load() && bytes.Contains(p, []byte("\r\nEVAL\r\n")) {
+			if moved.Load() && bytes.Contains(p, []byte("crowds\r\n$40\r\n")) { // The vet script, whose first argument is a run_id.
 				<-over
 			}
 		}).Mutex("job"))

@@ -4,7 +4,6 @@ package node
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -67,12 +66,7 @@ func isRedirect(err error) bool {
 	return hasCode(err, "MOVED") || hasCode(err, "ASK") || hasCode(err, "TRYAGAIN") || hasCode(err, "CLUSTERDOWN") || hasCode(err, "CLOSED")
 }
 
-func (d *Dialer) askClusterMember(ctx context.Context, addr string) (*opinion, error) {
-	conn, err := d.openServer(ctx, addr)
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
+func askClusterMember(conn *Conn, addr string) (*opinion, error) {
 	replies, err := conn.doAll(redis.Args{"CLUSTER", "NODES"}, redis.Args{"CLUSTER", "SLOTS"})
 	if err != nil {
 		return nil, err

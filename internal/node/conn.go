@@ -30,6 +30,7 @@ const loginBytes = 64 << 10
 type Dialer struct {
 	Address Address
 	Timeout time.Duration // For each step of a dial, and for each Conn.Do.
+	Keep    time.Duration // How long the connections to a group's judges stay open after a survey.
 	TLS     *tls.Config   // If set, every TCP connection uses TLS.
 	Dial    func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Credentials is asked with Address.Addr, for every server but a Sentinel.

@@ -66,6 +66,10 @@ type group struct {
 	life      context.Context // Of the surveys.
 	end       context.CancelFunc
 
+	kept   kept
+	unused *time.Timer // Closes them.
+	turn   int         // Picks the listed member to dial.
+
 	known   opinion           // From the latest survey in which a majority agreed, or else from the first.
 	knownAt time.Time         // When that survey began.
 	size    int               // Its number of Sentinels.
@@ -95,7 +99,9 @@ type survey struct {
 	changed    chan struct{}     // Closed and replaced at each answer.
 	seen       tally             // The group's, when it began.
 	standIn    standIn
-	leaseLasts time.Duration // The Dialer's.
+	leaseLasts time.Duration     // The Dialer's.
+	rechecked  map[string]answer // Answers that are in already, by address.
+	slowest    time.Duration     // How long its latest opinion took.
 }
 
 // Group returns the sort of group that the address leads to, as far as is known, or "".
@@ -119,10 +125,12 @@ func (d *Dialer) foundCluster() {
 
 // Close ends the surveys. No other call may overlap or follow it.
 func (d *Dialer) Close() {
-	if d.group.end != nil {
-		d.group.end()
+	if g := &d.group; g.end != nil {
+		g.end()
+		g.running.Wait()
+		g.unused.Stop()
+		g.closeKept()
 	}
-	d.group.running.Wait()
 }
 
 // locate finds the master of slot by a survey that is at most that old. It waits a while
@@ -225,19 +233,39 @@ func (d *Dialer) startSurvey() {
 	g := &d.group
 	if g.life == nil {
 		g.life, g.end = context.WithCancel(context.Background())
-		g.claims = map[string]Member{}
+		g.claims, g.unused = map[string]Member{}, time.AfterFunc(d.Keep, g.closeKept)
 	}
 	s := &survey{
 		leaseLasts: d.LeaseLasts,
 		began:      d.now(), known: g.known, counted: g.counted, asked: map[string]bool{}, failures: map[string]error{},
 		runs: map[string]string{}, changed: make(chan struct{}), seen: g.seen,
 	}
-	g.latest = s
+	recheck, replicasToo := d.planRecheck(g.latest), g.lost && d.Address.MasterName == ""
+	if g.latest = s; recheck == nil {
+		d.askAll(s, replicasToo)
+		return
+	}
+	d.inquire(s, "the kept connections", func(ctx context.Context) func() {
+		answers := recheck.run(ctx, d)
+		return func() {
+			if s.rechecked = answers; answers == nil {
+				s.began = d.now()
+			}
+			for addr, a := range answers {
+				d.keep(s, addr, a.conn)
+			}
+			d.askAll(s, replicasToo)
+		}
+	})
+}
+
+// askAll asks the members that are listed or known. It needs group.mu.
+func (d *Dialer) askAll(s *survey, replicasToo bool) {
 	for _, addr := range append([]string{d.Address.Addr}, d.Address.More...) {
 		d.ask(s, addr, true)
 	}
-	for _, m := range g.known.members {
-		if m.judge || g.lost && d.Address.MasterName == "" {
+	for _, m := range s.known.members {
+		if m.judge || replicasToo {
 			d.ask(s, m.Addr, false)
 		}
 	}
@@ -270,17 +298,20 @@ func (d *Dialer) inquire(s *survey, addr string, question func(context.Context) 
 
 // ask adds one member's opinion to s. It needs group.mu.
 func (d *Dialer) ask(s *survey, addr string, listed bool) {
-	askMember := d.askClusterMember
-	if d.Address.MasterName != "" {
-		askMember = d.askSentinel
-	}
+	o, rechecked := s.rechecked[addr]
+	delete(s.rechecked, addr) // A redial must dial.
 	d.inquire(s, addr, func(ctx context.Context) func() {
-		o, err := askMember(ctx, addr)
-		if err != nil {
-			return func() { s.failures[addr] = err }
+		if !rechecked {
+			var err error
+			if o, err = d.askMember(ctx, addr, nil); err != nil {
+				return func() { s.failures[addr] = err }
+			}
 		}
 		o.at, o.listed = addr, listed
 		return func() {
+			if s.slowest = time.Since(s.began.at); !rechecked {
+				d.keep(s, addr, o.conn)
+			}
 			if addr == d.Address.Addr {
 				d.group.seed.add(o.self)
 			}

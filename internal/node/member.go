@@ -53,6 +53,31 @@ type opinion struct {
 	unshared error    // Why it does not serve one that has its address.
 }
 
+// answer is what was said at one address. Conn is still open, or nil.
+type answer struct {
+	*opinion
+	conn *Conn
+}
+
+// askMember asks the member at addr over conn, or over a new connection if that is nil. After an error the connection is closed.
+func (d *Dialer) askMember(ctx context.Context, addr string, conn *Conn) (_ answer, err error) {
+	open, ask := d.openServer, askClusterMember
+	if d.Address.MasterName != "" {
+		open, ask = d.openSentinel, d.askSentinel
+	}
+	if conn == nil {
+		if conn, err = open(ctx, addr); err != nil {
+			return answer{}, err
+		}
+	}
+	o, err := ask(conn, addr)
+	if err != nil {
+		conn.Close()
+		return answer{}, err
+	}
+	return answer{o, conn}, nil
+}
+
 func (o *opinion) member(id string) (Member, bool) {
 	return find(o.members, func(m Member) bool { return m.id == id })
 }

@@ -21,17 +21,19 @@ import (
 
 const (
 	firstPause = 10 * time.Millisecond
-	maxPause   = 250 * time.Millisecond // Between attempts to connect.
+	maxPause   = 250 * time.Millisecond // Between attempts to connect, unless the node is idle.
 )
 
 // Handler gives meaning to a node's operations. Greet, Check, Answer and Down(nil)
-// are called on one goroutine, and Encode never overlaps Greet. Encode and Down
+// are called on one goroutine, and Encode never overlaps Greet. Encode, Down and Needed
 // may be called with the node's lock held. Only Greet may block.
 type Handler[Op any] interface {
 	// Greet prepares a connection for batches. An error keeps the node down.
 	Greet(*Conn) error
 	// Down reports why operations are failing, or nil when they are taken again.
 	Down(error)
+	// Needed reports that the connection must come back promptly, though no operation has lately been submitted.
+	Needed() bool
 	// Encode appends the script's call for ops, in the server's protocol, and
 	// then that many commands whose replies are text.
 	Encode(call []byte, ops []Op) (encoded []byte, checks int)
@@ -63,6 +65,7 @@ type Node[Op any] struct {
 	mu sync.Mutex
 	pipeline[Op]
 	subscription
+	rester
 }
 
 // New returns a node that queues operations until Start has connected it.
@@ -75,6 +78,7 @@ func New[Op any](dialer *Dialer, slot int, handler Handler[Op]) *Node[Op] {
 		stalled: make(chan stall, 1),
 	}
 	n.greeted, n.subscribed = make(chan struct{}, 1), make(chan struct{})
+	n.usedAt = time.Now()
 	n.patrolTimer = time.AfterFunc(math.MaxInt64, n.patrol)
 	return n
 }
@@ -116,10 +120,11 @@ func (n *Node[Op]) Reconnect() {
 // that only needs a new greeting is kept: order holds on one connection alone.
 func (n *Node[Op]) stayConnected(ctx context.Context) {
 	var conn *Conn
-	var pause backoff
+	var next retry
 	var redirected bool // The last greeting was.
-	for pause.wait(ctx) {
+	for next.pause.wait(ctx) {
 		var err error
+		var failed bool
 		if conn == nil {
 			conn, err = n.Connect(ctx, 0)
 		}
@@ -131,12 +136,12 @@ func (n *Node[Op]) stayConnected(ctx context.Context) {
 		wasRedirected := redirected
 		switch redirected = isRedirect(err); {
 		case redirected && !wasRedirected: // The survey may be from just before the slot moved.
-			pause = max(pause, backoff(justNow))
+			next.pause = max(next.pause, backoff(justNow))
 		case errors.Is(err, errCluster):
 			n.dialer.foundCluster()
-			pause = 0
+			next.pause = 0
 		case err != nil:
-			if ctx.Err() == nil {
+			if failed = ctx.Err() == nil; failed {
 				n.handler.Down(err)
 				n.refuse(err)
 			}
@@ -144,7 +149,7 @@ func (n *Node[Op]) stayConnected(ctx context.Context) {
 			began := time.Now()
 			var answered bool
 			if answered, err = n.serve(conn); answered || time.Since(began) > maxPause {
-				pause = 0
+				next = retry{}
 			}
 			if isReply(err) && !isRedirect(err) {
 				continue
@@ -154,6 +159,9 @@ func (n *Node[Op]) stayConnected(ctx context.Context) {
 			conn.Close()
 			conn = nil
 			n.resubscribe()
+		}
+		if failed {
+			n.rest(ctx, &next, true)
 		}
 	}
 }

@@ -71,7 +71,7 @@ type pipeline[Op any] struct {
 func (n *Node[Op]) Submit(requests ...Request[Op]) (queued bool, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	err = n.fault
+	err = n.use(requests[0].Began)
 	if err == nil && len(n.queue)+len(n.sent) >= MaxBacklog &&
 		slices.ContainsFunc(requests, func(r Request[Op]) bool { return !r.Cleanup }) {
 		err = errBacklog

@@ -26,13 +26,13 @@ const (
 	quietAfter = 3 * time.Second
 )
 
-func (d *Dialer) askSentinel(ctx context.Context, addr string) (*opinion, error) {
+func (d *Dialer) openSentinel(ctx context.Context, addr string) (*Conn, error) {
 	// Azure's form of address gives the Sentinels the master's password, whether or not they have one.
 	conn, err := d.open(ctx, addr, login{user: d.Address.SentinelUser, password: d.Address.SentinelPassword, optional: true})
-	if err != nil {
-		return nil, sentinelError(err)
-	}
-	defer conn.Close()
+	return conn, sentinelError(err)
+}
+
+func (d *Dialer) askSentinel(conn *Conn, addr string) (*opinion, error) {
 	name := d.Address.MasterName
 	replies, err := conn.doAll(
 		redis.Args{"SENTINEL", "master", name}, // First, so that its epoch is never that of a later master.

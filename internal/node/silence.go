@@ -4,6 +4,7 @@ package node
 // and from a pause of our own.
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -80,8 +81,9 @@ func (n *Node[Op]) patrol() {
 	if n.patrolDue = (time.Time{}); !oldest.IsZero() {
 		n.planPatrol(now, oldest.Add(timeout).Sub(now))
 	}
+	cause := cmp.Or(n.fault, error(Silence(timeout))) // After a rest, operations wait in spite of a fault.
 	n.mu.Unlock()
-	n.fail(failed, Silence(timeout))
+	n.fail(failed, cause)
 }
 
 // probeStalls replaces a silent connection, but only once a new one is answered
@@ -94,9 +96,10 @@ func (n *Node[Op]) probeStalls(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case silent := <-n.stalled:
-			for pause := backoff(0); pause.wait(ctx) && n.lasts(silent); {
+			for next := (retry{}); next.pause.wait(ctx) && n.lasts(silent); {
 				probe, err := n.Connect(ctx, 0)
 				if err != nil {
+					n.restIfStill(ctx, &next, silent)
 					continue
 				}
 				probe.Close()
@@ -106,6 +109,17 @@ func (n *Node[Op]) probeStalls(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// restIfStill follows a probe that has failed. Whoever has waited for it learns that the fault stands.
+func (n *Node[Op]) restIfStill(ctx context.Context, next *retry, s stall) {
+	if !n.lasts(s) {
+		return
+	}
+	n.mu.Lock()
+	n.setFault(n.fault)
+	n.mu.Unlock()
+	n.rest(ctx, next, true)
 }
 
 func (n *Node[Op]) lasts(s stall) bool {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,6 +36,7 @@ type recorder struct {
 	mu       sync.Mutex
 	verdicts map[string][]string
 	events   []string // Greetings and messages.
+	idle     atomic.Bool
 }
 
 func (r *recorder) add(event string) error {
@@ -48,6 +50,7 @@ func (r *recorder) Greet(*node.Conn) error    { return r.add("greet") }
 func (r *recorder) Check([]string) error      { return nil }
 func (r *recorder) Message(payload string)    { _ = r.add("message " + payload) }
 func (r *recorder) Channels() []string        { return []string{"channel"} }
+func (r *recorder) Needed() bool              { return !r.idle.Load() }
 func (r *recorder) Down(error)                {}
 func (r *recorder) Fail(op string, err error) { r.verdict(op, []string{"failed:", err.Error()}) }
 

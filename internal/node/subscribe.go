@@ -34,7 +34,7 @@ func (n *Node[Op]) SubscribeErr(ctx context.Context) error {
 }
 
 func (n *Node[Op]) staySubscribed(ctx context.Context) {
-	for pause := backoff(0); pause.wait(ctx); {
+	for next := (retry{}); next.pause.wait(ctx); {
 		commands := n.awaitGreeting(ctx)
 		if commands == nil || n.handler.Channels() == nil {
 			return
@@ -42,11 +42,12 @@ func (n *Node[Op]) staySubscribed(ctx context.Context) {
 		began := time.Now()
 		err := n.listen(ctx, commands.found.Addr)
 		if time.Since(began) > maxPause {
-			pause = 0
+			next = retry{}
 		}
 		if IsIncurable(err) {
 			sleep(ctx, forbiddenPause)
 		}
+		n.rest(ctx, &next, false)
 	}
 }
 

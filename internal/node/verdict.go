@@ -106,8 +106,9 @@ func (n *Node[Op]) resume(conn *Conn) {
 		}
 	}
 	n.dropSettled()
-	n.conn, n.reading, n.fault = conn, conn, nil
+	n.conn, n.reading = conn, conn
 	n.handler.Down(nil)
+	n.setFault(nil)
 	n.dispatch(time.Now())
 	Nudge(n.greeted)
 }
@@ -144,8 +145,8 @@ func (n *Node[Op]) takeBatch(batch []entry[Op], atLeast int) ([]entry[Op], error
 	n.sent, n.batches = dropFront(n.sent, len(batch)), dropFront(n.batches, 1)
 	n.quietSince, n.answering = time.Now(), true
 	if n.fault != nil {
-		n.fault = nil
 		n.handler.Down(nil)
+		n.setFault(nil)
 	}
 	return batch, nil
 }
@@ -221,7 +222,7 @@ func (n *Node[Op]) rewind() {
 // refuse fails every waiting operation, and new ones until the next greeting or reply.
 func (n *Node[Op]) refuse(cause error) {
 	n.mu.Lock()
-	n.fault = cause
+	n.setFault(cause)
 	failed, _ := n.settleBegunBy(time.Now().Add(time.Hour))
 	n.mu.Unlock()
 	n.fail(failed, cause)

@@ -30,12 +30,12 @@ var ErrOlderClients = errors.New("is in use by clients of an older version")
 func (v *Voter) convert(conn *node.Conn, vetting *wire.Vetting) error {
 	prefix, record, number := v.encoder.Prefix, "", "0"
 	step := func(names []string) error {
-		args := redis.Args{v.settings.Scripts.Convert, 2 + 2*len(names), wire.StateKey(prefix), wire.CrowdKey(prefix)}
+		args := redis.Args{2 + 2*len(names), wire.StateKey(prefix), wire.CrowdKey(prefix)}
 		for _, name := range names {
 			args = args.Add(prefix+name, prefix+oldSideKeys+name)
 		}
 		args = args.Add(record, v.settings.Now().Wall.Milliseconds(), wire.Milliseconds(vetting.Guard), number, cmp.Or(vetting.Run, "-"), vetting.Trace, "")
-		reply, err := redis.Values(conn.Do("EVAL", args...))
+		reply, err := redis.Values(conn.Run(v.settings.Scripts.Convert, args))
 		if err == nil {
 			_, err = redis.Scan(reply, &record, &number)
 		}
@@ -80,7 +80,7 @@ func (v *Voter) oldNames(conn *node.Conn, prefix string) (names []string, err er
 			}
 		}
 		if len(keys) > 0 {
-			keys, err = redis.Strings(conn.Do("EVAL", redis.Args{v.settings.Scripts.List, len(keys)}.AddFlat(keys).Add(oldTag)...))
+			keys, err = redis.Strings(conn.Run(v.settings.Scripts.List, redis.Args{len(keys)}.AddFlat(keys).Add(oldTag)))
 		}
 		for _, key := range keys {
 			names = append(names, strings.TrimPrefix(key, prefix))

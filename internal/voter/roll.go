@@ -37,6 +37,8 @@ type attendance struct {
 	number    uint64 // Of its latest message.
 	leftAt    uint64 // The answers up to this number are from before it left.
 
+	awaitedUntil time.Duration // Until when, monotonic, a fresh copy of a roll may have the client.
+
 	wasOpen  bool          // It has seen a life open.
 	left     []string      // The lives before the present one, latest last.
 	standing claim.Instant // Until when it may report that it is remembered.
@@ -239,6 +241,15 @@ func (v *Voter) Attends() bool {
 	return v.hasRoll() && (v.attending || v.looks || v.debt != nil || v.reports && !v.hasReported())
 }
 
+// Needed reports that the client locks, has left a key that must stay, or may be awaited by a roll call.
+func (v handler) Needed() bool {
+	now := v.settings.Now().Mono
+	outlasting := v.panel.Outlasting(now)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.attending || v.attended && (outlasting > 0 || now < v.awaitedUntil)
+}
+
 // attend completes an Attend as it leaves, so that it is for the life that will run it.
 func (v *Voter) attend(now claim.Instant) wire.Op {
 	outlasting := v.panel.Outlasting(now.Mono)
@@ -254,6 +265,7 @@ func (v *Voter) attend(now claim.Instant) wire.Op {
 	if a.Client, a.Label, a.Leaves = v.settings.Client, v.label, !v.attending; v.attending {
 		op.Life = max(op.Life, guard) + a.Interval
 	}
+	v.awaitedUntil = max(v.awaitedUntil, now.Mono+op.Life+guard) // A copy from the entry's last moment is fresh for the guard.
 	a.Seasoned = v.mayBeFirst(now.Mono)
 	v.unseasoned = !a.Seasoned
 	if a.Open && v.openAt == (claim.Instant{}) {

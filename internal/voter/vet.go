@@ -135,7 +135,8 @@ func (v *Voter) examine(conn *node.Conn) (node.Facts, error) {
 	return facts, err
 }
 
-// load sends the batch script if the server lacks it, since a whole fleet greets at once after a restart.
+// load sends the batch script only if the server lacks it, since a whole fleet greets at once after a restart.
+// The vet script is then missing too, and sending it along saves a round trip.
 //
 // The marker is a script that says that the server has had a past in this run: a script outlives whatever deletes keys,
 // but no restart. Load sends it if there is a past now. Otherwise it reports whether the marker is there.
@@ -150,7 +151,7 @@ func (v *Voter) load(conn *node.Conn, marker string, hasPast bool) (marked bool,
 		return false, errs[0]
 	}
 	if errs[1] != nil {
-		_, err = conn.Do("SCRIPT", "LOAD", scripts.Batch)
+		err = cmp.Or(conn.Try(redis.Args{"SCRIPT", "LOAD", scripts.Vet}, redis.Args{"SCRIPT", "LOAD", scripts.Batch})...)
 	}
 	return !hasPast && errs[0] == nil, err
 }
@@ -206,8 +207,8 @@ func traceOf(facts node.Facts, marked bool) string {
 
 // vet runs lua/vet.lua.
 func (v *Voter) vet(conn *node.Conn, vetting *wire.Vetting) (wire.Past, error) {
-	args := redis.Args{v.settings.Scripts.Vet, 2, wire.StateKey(v.encoder.Prefix), wire.CrowdKey(v.encoder.Prefix)}.AddFlat(vetting.Args())
-	reply, err := redis.Strings(conn.Do("EVAL", args...))
+	args := redis.Args{2, wire.StateKey(v.encoder.Prefix), wire.CrowdKey(v.encoder.Prefix)}.AddFlat(vetting.Args())
+	reply, err := redis.Strings(conn.Run(v.settings.Scripts.Vet, args))
 	if text, ok := errors.AsType[redis.Error](err); ok && strings.HasPrefix(string(text), "FORMAT") {
 		err = node.Incurable(err)
 	} else if ok && strings.HasPrefix(string(text), "CONVERT") {
@@ -236,9 +237,10 @@ func (v *Voter) identityOf(facts node.Facts, past wire.Past, dialled, asked, now
 	return identity
 }
 
-// Confirmed waits for the node's first greeting or failure. It then returns how
+// Confirmed waits for the node's first greeting or failure, or for the first since it was idle. It then returns how
 // long the address's confirmation still lasts, or an error if the node is down.
 func (v *Voter) Confirmed(ctx context.Context) (left time.Duration, err error) {
+	v.node.Rouse(ctx)
 	select {
 	case <-v.met:
 	case <-ctx.Done():
