@@ -32,7 +32,7 @@ const linkRTT = 20 * time.Millisecond
 func catalog(s *settings) []benchCase {
 	return slices.Concat(scaleCases(), earlierCases(s), settingCases(s), kindCases(), contendedCases(), farCases(), roundCases(),
 		groupCases(s), pauseCases(s), featureCases(), watchCases(), holdingCases(s), sharingCases(), overloadCases(s),
-		holderCases(), fleetCases(s), crowdCases(), openLoopCases())
+		holderCases(), fleetCases(s), crowdCases(), nestingCases(), openLoopCases())
 }
 
 // field is everybody that takes part in an uncontended case.

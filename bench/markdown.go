@@ -39,7 +39,7 @@ var columns = []struct {
 	{failedLocks, "Failed locks"}, {failedUnlocks, "Failed unlocks"}, {secondHolders, "Second holders"}, {staleFences, "Fences that did not rise"},
 	{granted, "% of free locks granted"}, {evictions, "Evictions/s"}, {holdersSeen, "% of holders seen"},
 	{commands, "Commands/s a node"}, {lost, "Lost"}, {leaseBytes, "Bytes a lease"}, {coreShare, "Client % of a core"},
-	{nodeShare, "A node's % of a core"},
+	{nodeShare, "A node's % of a core"}, {busiestSecond, "In its busiest second"}, {leaderless, "Said no leader"}, {cpuAlone, "Both, unwatched, µs"},
 	{leaseClientCPU, "Client µs a lease a TTL"}, {leaseServerCPU, "Server µs a lease a TTL"},
 	{heapBefore, "Heap MB early"}, {heapAfter, "Heap MB at end"},
 	{goroutinesBefore, "Goroutines early"}, {goroutinesAfter, "Goroutines at end"}, {keysLeft, "Keys left"},

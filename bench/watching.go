@@ -29,6 +29,9 @@ func watchCases() (cases []benchCase) {
 	}
 	return oursAlone(append(cases, benchCase{
 		name: "watch-idle", title: "One client watches " + count(idleWatchers, "free name"), work: watchIdle,
+	}, benchCase{
+		name: "observers-700", nodes: loggedNode, work: resignBeforeCrowd(700),
+		title: "700 clients on one node campaign and Observe; the leader resigns. Times are until an observer shows the next leader",
 	}))
 }
 
@@ -100,7 +103,14 @@ func lockWatched(watchers int) workload {
 				w.completed++
 			}
 		}
-		alone := perSecond(ctx, workers, 2*t.turn, step)
+		var cycles int
+		spin := func() { cycles = drive(ctx, workers, 2*t.turn, 2*t.turn+patience, step) }
+		spent, err := t.measure(spin)
+		if err != nil {
+			return err
+		}
+		alone := float64(cycles) / spent.seconds
+		t.figures[cpuAlone] = 1e6 * (spent.clientCPU + spent.serverCPU) / float64(cycles)
 		clear(called)
 
 		seen := sightings{byFence: map[uint64][]time.Time{}}
@@ -109,7 +119,12 @@ func lockWatched(watchers int) workload {
 		if err != nil {
 			return err
 		}
-		t.recordKept(alone, perSecond(ctx, workers, 2*t.turn, step))
+		if spent, err = t.measure(spin); err != nil {
+			return err
+		}
+		t.recordCycles(cycles, spent)
+		t.recordKept(alone, t.figures[rate])
+		t.figures[commandsEach] = spent.commands / float64(cycles*len(t.rig.watched))
 		eventually(ctx, catchUp, func() bool { return len(seen.of(last)) >= watchers })
 		var delays []time.Duration
 		for fence, start := range called {

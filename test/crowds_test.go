@@ -6,6 +6,8 @@ package test
 import (
 	"context"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +23,17 @@ func commandsIn(s *Servers, work func()) int {
 	before := s.InfoNumber(0, commandsRun)
 	work()
 	return s.InfoNumber(0, commandsRun) - before
+}
+
+// callsOn counts the commands that node 0 has run, those in scripts too.
+func callsOn(r *Rig) (sum int) {
+	info, err := redis.String(r.Do(0, "INFO", "commandstats"), nil)
+	Must(r.T, err)
+	for _, match := range regexp.MustCompile(`:calls=(\d+)`).FindAllStringSubmatch(info, -1) {
+		calls, _ := strconv.Atoi(match[1])
+		sum += calls
+	}
+	return sum
 }
 
 // longestScriptIn returns the most commands that one script runs during work.
