@@ -63,7 +63,8 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 	if err := e.lock.Usable(ctx); err != nil {
 		return Leader{}, err
 	}
-	r, picture, err := e.lock.takePicture(ctx, e.lock.inspection())
+	r := e.lock.postInspection()
+	picture, err := e.lock.takePicture(ctx, r)
 	if err != nil {
 		return Leader{}, err
 	}
@@ -84,12 +85,12 @@ func (e *Election) leader(ctx context.Context) (Leader, error) {
 
 // Observe yields the present leader and then each change, until ctx ends or the
 // client is closed. The zero Leader means none, or none known; a gap of under 50 ms
-// between two terms is left out. As for [Client.Watch], the nodes push the changes:
-// while a majority's messages arrive it sees every term and every value,
+// between two terms is left out. As for [Client.Watch], the nodes tell of changes:
+// while a majority answers it sees every term and every value,
 // in order, however short.
 func (e *Election) Observe(ctx context.Context) iter.Seq[Leader] {
 	return func(yield func(Leader) bool) {
-		v, err := e.lock.view(ctx)
+		v, err := e.lock.view(ctx, false)
 		if err != nil {
 			if errors.Is(err, ErrInvalid) {
 				yield(Leader{})
@@ -118,11 +119,10 @@ func (s *scene) leader() Leader {
 	return Leader{Value: s.sole.Proclaimed, Fence: s.sole.Fence}
 }
 
-// successor takes the scenes up to that monotonic time, and returns the first leader among them.
+// successor takes the scenes of the looks that begin by that monotonic time, and returns the first leader among them.
 func (v *viewer) successor(ctx context.Context, until time.Duration) (leader Leader) {
-	timeout := time.After(until - v.feed.lock.Engine.Now().Mono)
 	for leader == (Leader{}) {
-		s := v.await(ctx, timeout, func(s *scene) bool { return s.at <= until })
+		s := v.nextBy(ctx, until)
 		if s == nil {
 			break
 		}

@@ -91,15 +91,19 @@ func (c *Client) inspect(ctx context.Context, name string) (Status, error) {
 	if err := l.Usable(ctx); err != nil {
 		return Status{Name: name}, err
 	}
-	_, status, err := l.inspect(ctx, l.inspection())
+	_, status, err := l.inspect(ctx, l.postInspection())
 	return status, err
 }
 
 func (l *lock) inspection() wire.Op { return wire.Op{Verb: wire.Inspect, Names: l.Names} }
 
-// inspect gives every node a moment to answer op, an Inspect or a Watch.
-func (l *lock) inspect(ctx context.Context, op wire.Op) (picture, Status, error) {
-	r, _, err := l.takePicture(ctx, op)
+func (l *lock) postInspection() *call.Round {
+	return l.Part.NewRead(l.inspection(), l.Part.All()).Post()
+}
+
+// inspect gives every node a moment to answer r, an Inspect or a Watch.
+func (l *lock) inspect(ctx context.Context, r *call.Round) (picture, Status, error) {
+	_, err := l.takePicture(ctx, r)
 	r.AwaitStragglers(ctx, l.Engine.Now())
 	s := l.partition.readPicture(r)
 	status := s.status(l.Name)
@@ -117,8 +121,7 @@ func (l *lock) inspect(ctx context.Context, op wire.Op) (picture, Status, error)
 func unsure(r *call.Round) error { return r.NotEnough("can tell who holds it", call.LostKey) }
 
 // takePicture inspects a lock until the missing views cannot change who holds it.
-func (l *lock) takePicture(ctx context.Context, op wire.Op) (*call.Round, picture, error) {
-	r := l.Part.NewRead(op, l.Part.All()).Post()
+func (l *lock) takePicture(ctx context.Context, r *call.Round) (picture, error) {
 	var s picture
 	err := r.Await(ctx, func(votes claim.Tally) bool {
 		if !votes.Decided() {
@@ -130,7 +133,7 @@ func (l *lock) takePicture(ctx context.Context, op wire.Op) (*call.Round, pictur
 	if err == nil && !r.Tally().Won() {
 		err = r.NoQuorum("answered")
 	}
-	return r, s, err
+	return s, err
 }
 
 func (p *partition) readPicture(r *call.Round) picture {
@@ -228,26 +231,4 @@ func (s picture) status(name string) Status {
 		status.Foreign = len(status.Holders) == 0 && s.count(func(view NodeStatus) bool { return view.Foreign }) > 0
 	}
 	return status
-}
-
-// lookAgainIn is how long a watcher that hears from those nodes can rely on their messages.
-func (s picture) lookAgainIn(present *scene, audible claim.NodeSet) time.Duration {
-	const least = 100 * time.Millisecond // A short TTL that is renewed must not cause a stream of looks.
-	pause := lostMessage
-	switch {
-	case present.err != nil || audible.Count() < claim.Majority(len(s.views)):
-		pause = call.PollInterval
-	case present.status.Foreign:
-		pause = silentHolderPause
-	}
-	lives := []time.Duration{present.status.TimeLeft}
-	for _, h := range present.status.Holders {
-		lives = append(lives, h.TimeLeft)
-	}
-	for _, life := range lives {
-		if life > 0 {
-			pause = min(pause, max(life+expiryGrain, least))
-		}
-	}
-	return pause
 }

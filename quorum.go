@@ -43,16 +43,6 @@ func (s picture) count(is func(NodeStatus) bool) (count int) {
 	return count
 }
 
-// answered returns the nodes that gave a view.
-func (s picture) answered() (nodes claim.NodeSet) {
-	for i, view := range s.views {
-		if view.Err == nil {
-			nodes |= claim.Only(i)
-		}
-	}
-	return nodes
-}
-
 // sole returns the exclusive holder that a majority shows, or else the zero Holder.
 func (s picture) sole() wire.Holder {
 	for _, h := range s.sightings() {

@@ -36,7 +36,7 @@ local function open(index, follows)
   return require('names').open(KEYS[index], sub(ARGV[1], at + 1, at + LAYOUT.BUCKET_LEN), follows)
 end
 
-local function isWatched(name) return string.find(name.letters, 'l', 1, true) end
+local function isWatched(name) return string.find(name.letters, '[ltvw]') end
 
 -- Stores what opening a name has changed, and tells the watchers.
 local function finish(name)

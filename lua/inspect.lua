@@ -64,9 +64,15 @@ local function inspect(op)
 end
 
 -- Inspects for a watcher, whose entry then lasts for op.life. With no life it removes the entry.
+-- The details are the number of the look, and the flags "h" for holders only and "s" for no message.
 local function watch(op)
-  local reply = op.life > 0 and list(op.names[1], 'o', true) or nil
-  pcall(require('watch').enter, op, op.names[1]) -- A node that cannot store it still answers.
+  local name = op.names[1]
+  if op.life == 0 then
+    pcall(require('watch').leave, op, name)
+    return nil
+  end
+  local reply = list(name, 'o', sub(op.details[2], 1, 1) ~= 'h')
+  require('watch').look(op, name, reply)
   return reply
 end
 

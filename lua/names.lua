@@ -18,6 +18,7 @@
 --   excused     whether eviction or the clock explains the loss, so that holders may write back
 --   unfinished  whether seats or waiters whose time is over may be left
 --   dirty, moved, changed   whether there is news for the record, for the key, and for watchers
+--   term        the member that was last added to its watchers' log
 --   outbox      the messages to send once all is stored
 
 local state, values, dates = require('state'), require('value'), require('dates')

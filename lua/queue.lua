@@ -158,6 +158,9 @@ local function handOff(name, waiter, fence, floor)
     local seat = seats.find(name, owner)
     if seat then
       seats.remove(name, seat, owner)
+      if name.term then -- Watchers must not see it.
+        crowd.remove(name.term)
+      end
       crowd.add(crowd.start(name, waiter.letter) .. sub(member, LAYOUT.MEMBER))
     end
   end)

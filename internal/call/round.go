@@ -152,6 +152,13 @@ func (r *Round) Tally() claim.Tally {
 	return r.Votes
 }
 
+// Heard returns the nodes that have answered, if only with a failure.
+func (r *Round) Heard() claim.NodeSet {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.heard
+}
+
 // Snapshot returns the answers so far by node, with errPending for the missing.
 func (r *Round) Snapshot() (claim.Tally, []voter.Answer) {
 	r.mu.Lock()

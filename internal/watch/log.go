@@ -1,10 +1,9 @@
-// Package watch holds what a watcher makes of the nodes' messages. It does no I/O,
+// Package watch holds what a watcher makes of the nodes' logs. It does no I/O,
 // reads no clock and takes no lock.
 //
 // A watcher learns a lock's state by looks, and a term can begin and end between two
-// of them. So each node also announces every exclusive holder that it stores, and a
-// term counts once a majority has announced it. Each node's messages come in order,
-// and a look leaves an echo among them, which says what came before that look.
+// of them. So each node logs every exclusive holder that it stores, and announces the new
+// ones, in order, in its answer to a look. A term counts once a majority has announced it.
 package watch
 
 import (
@@ -50,7 +49,7 @@ type candidate struct {
 	holder wire.Holder
 	// The nodes that have announced it, those of them that prove its fence, and those that were free.
 	shown, proving, afterFree claim.NodeSet
-	echoes                    []uint64 // By node: the latest echo before the announcement.
+	looks                     []uint64 // By node: the look whose answer announced it.
 	firstLook                 uint64
 }
 
@@ -58,7 +57,7 @@ type candidate struct {
 type Log struct {
 	quorum     int
 	look       uint64   // The latest.
-	echoes     []uint64 // By node: the latest.
+	caughtUp   []uint64 // By node: the latest look after which it had no more to announce.
 	latest     []Place  // By node: the highest that it has announced.
 	passed     Place    // Nothing up to here is reported any more.
 	candidates map[key]*candidate
@@ -66,7 +65,7 @@ type Log struct {
 
 // NewLog returns a log for that many nodes.
 func NewLog(nodes int) *Log {
-	return &Log{quorum: claim.Majority(nodes), echoes: make([]uint64, nodes), latest: make([]Place, nodes), candidates: map[key]*candidate{}}
+	return &Log{quorum: claim.Majority(nodes), caughtUp: make([]uint64, nodes), latest: make([]Place, nodes), candidates: map[key]*candidate{}}
 }
 
 // NextLook returns the number for a look that is about to be sent.
@@ -76,39 +75,47 @@ func (l *Log) NextLook() uint64 {
 	return l.look
 }
 
-// Hear takes a node's message.
-func (l *Log) Hear(node int, m wire.Message) {
-	if m.News == wire.NewsEcho {
-		l.echoes[node] = max(l.echoes[node], m.Look)
+// Hear takes a node's answer to a look, and reports whether a term has come to count.
+func (l *Log) Hear(node int, look uint64, log *wire.Log) (news bool) {
+	if !log.More {
+		l.caughtUp[node] = look
 	}
-	if m.Term == nil || PlaceOf(m.Term.Holder).Compare(l.passed) <= 0 {
-		return
+	for i := range log.Terms {
+		news = l.hearTerm(node, look, &log.Terms[i]) || news
 	}
-	k, one := key{PlaceOf(m.Term.Holder), m.Term.Owner}, claim.Only(node)
+	return news
+}
+
+func (l *Log) hearTerm(node int, look uint64, term *wire.Term) (counts bool) {
+	k, one := key{PlaceOf(term.Holder), term.Owner}, claim.Only(node)
+	if k.Compare(l.passed) <= 0 {
+		return false
+	}
 	if k.Compare(l.latest[node]) > 0 {
 		l.latest[node] = k.Place
 	}
 	c := l.candidates[k]
 	if c == nil && len(l.candidates) < maxTerms {
-		c = &candidate{holder: m.Term.Holder, echoes: make([]uint64, len(l.echoes)), firstLook: l.look}
+		c = &candidate{holder: term.Holder, looks: make([]uint64, len(l.latest)), firstLook: l.look}
 		l.candidates[k] = c
 	}
 	if c == nil || c.proving.Has(node) {
-		return
+		return false
 	}
-	c.shown, c.echoes[node] = c.shown|one, l.echoes[node]
-	if !m.Term.Unproven {
+	c.shown, c.looks[node] = c.shown|one, look
+	if !term.Unproven {
 		c.proving |= one
 	}
-	if m.Term.AfterFree {
+	if term.AfterFree {
 		c.afterFree |= one
 	}
+	return !term.Unproven && c.proving.Count() == l.quorum
 }
 
-// Echoed returns the nodes whose messages from before that look have all come.
-func (l *Log) Echoed(look uint64) (nodes claim.NodeSet) {
-	for i, echo := range l.echoes {
-		if echo >= look {
+// CaughtUp returns the nodes that have announced all terms from before that look.
+func (l *Log) CaughtUp(look uint64) (nodes claim.NodeSet) {
+	for i, latest := range l.caughtUp {
+		if latest >= look {
 			nodes |= claim.Only(i)
 		}
 	}
@@ -127,7 +134,7 @@ func (l *Log) Reached(look uint64, shown Place) Place {
 	for k, c := range l.candidates {
 		before := 0
 		for i := range c.proving.All() {
-			if c.echoes[i] < look {
+			if c.looks[i] <= look {
 				before++
 			}
 		}
@@ -138,7 +145,7 @@ func (l *Log) Reached(look uint64, shown Place) Place {
 	return shown
 }
 
-// Open reports whether messages that are still on their way could prove a term before that place.
+// Open reports whether answers that are still to come could prove a term before that place.
 func (l *Log) Open(before Place) bool {
 	for k, c := range l.candidates {
 		if k.Compare(before) >= 0 || c.proving.Count() >= l.quorum {

@@ -8,7 +8,7 @@ import (
 
 func announce(l *Log, fence uint64, unproven bool, nodes ...int) {
 	for _, node := range nodes {
-		l.Hear(node, wire.Message{News: wire.NewsTerm, Term: &wire.Term{Holder: wire.Holder{Value: wire.Value{Fence: fence}}, Unproven: unproven}})
+		l.Hear(node, l.look, &wire.Log{Terms: []wire.Term{{Holder: wire.Holder{Value: wire.Value{Fence: fence}}, Unproven: unproven}}})
 	}
 }
 
@@ -34,7 +34,7 @@ func TestTermWaitsForAnEarlierOneAndForTheNextLook(t *testing.T) {
 	look := l.NextLook()
 	announce(l, 1, false, 1)
 	announce(l, 2, false, 1, 2)
-	l.Hear(1, wire.Message{News: wire.NewsEcho, Look: look})
+	l.NextLook()
 	announce(l, 3, false, 1, 2)
 	reached := l.Reached(look, Place{})
 	if reached.Fence != 2 || !l.Open(reached) {

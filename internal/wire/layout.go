@@ -146,6 +146,7 @@ func Names() map[string]string {
 		"SWEPT": meta + "swept", "LAST_ID": meta + "lastid", "TIME_FORMAT": halves(timeDigits),
 		"ROLL": meta + "roll", "NAMES": meta + "names", "CHANGES": meta + "changes", "MISSING": meta + "missing",
 		"EVERYBODY": Everybody, "SUMMONS": Summons, "OPENED": Opened, "FOREIGN": foreign, "STATE_NAME": stateName,
+		"LOOK_MARK":    lookMark,
 		"STAMP_FORMAT": halves(timeDigits) + halves(timeDigits) + halves(spanDigits) + halves(timeDigits) + "%s",
 	}
 	for name, text := range names {

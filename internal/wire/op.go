@@ -31,7 +31,7 @@ const (
 	Peek      Verb = 'q' // Say which waiters should ask again; the Names need not be sorted. Waiters.
 	Inspect   Verb = 'i' // List holders and waiters. Perhaps Page.
 	Count     Verb = 'n' // List holders. Perhaps Page.
-	Watch     Verb = 'l' // Inspect, and tell Value's owner of changes for Life; with none, stop telling. Echo.
+	Watch     Verb = 'l' // Inspect, and keep Value's owner a watcher for Life; with none, end that. Look.
 	Revoke    Verb = 'v' // Owners.
 	Probe     Verb = 'p' // Perhaps Command.
 	Bootstrap Verb = 'b' // Look; or with Server, act.
@@ -73,8 +73,6 @@ type (
 	Waiters []Owner
 	// Page is where a listing goes on.
 	Page string
-	// Echo is a number that the node publishes to the watcher.
-	Echo uint64
 	// Owners are those to revoke.
 	Owners []Owner
 	// Command is one that locking can do without.
@@ -88,7 +86,6 @@ type (
 )
 
 func (p Page) args() []string    { return []string{string(p)} }
-func (e Echo) args() []string    { return []string{strconv.FormatUint(uint64(e), 10)} }
 func (c Command) args() []string { return []string{string(c)} }
 func (l Life) args() []string    { return []string{string(l)} }
 func (s Server) args() []string  { return []string{string(s)} }

@@ -114,12 +114,13 @@ type Listing struct {
 	// Lapses is as in Terms. Gone is the highest fence of the permits that have left.
 	Lapses, Gone uint64
 	Next         Page // Empty on the last page.
+	Log          *Log // In answer to Watch.
 }
 
 // Follow puts the earlier pages before l.
 func (l *Listing) Follow(earlier Listing) {
 	l.Holders, l.Waiters, l.Lost = append(earlier.Holders, l.Holders...), append(earlier.Waiters, l.Waiters...), max(earlier.Lost, l.Lost)
-	l.Posts = append(earlier.Posts, l.Posts...)
+	l.Posts, l.Log = append(earlier.Posts, l.Posts...), earlier.Log
 }
 
 // Holder is a stored value, and how long the node will keep it.
@@ -161,6 +162,9 @@ func (r *Reply) parseListing(fields []string, n *numbers) {
 		switch {
 		case uint64(i) < waiters:
 			r.Waiters = append(r.Waiters, parseValue(text, n))
+		case strings.HasPrefix(text, lookMark):
+			r.Log = parseLog(fields[7+i:], n)
+			return
 		case strings.HasPrefix(text, postMark):
 			r.Posts = append(r.Posts, parsePost(text, n))
 		default:
@@ -219,20 +223,12 @@ const (
 	NewsRevoke News = "revoke"
 	NewsPost   News = "post" // A MultiMutex should say on its board what it waits for.
 
-	NewsChange News = "change" // These three are for watchers; see lua/watch.lua.
-	NewsTerm   News = "term"
+	NewsChange News = "change" // These two are for watchers; see lua/watch.lua.
 	NewsEcho   News = "echo"
 )
 
 // ForWatcher reports whether the message's Owner is a watcher's id.
-func (n News) ForWatcher() bool { return n == NewsChange || n == NewsTerm || n == NewsEcho }
-
-// Term is an exclusive holder that one node has just stored.
-type Term struct {
-	Holder
-	AfterFree bool // The key was free before.
-	Unproven  bool // Its fence was not above the node's mark.
-}
+func (n News) ForWatcher() bool { return n == NewsChange || n == NewsEcho }
 
 // Message is a hint for one attempt or watcher. Any may be lost.
 type Message struct {
@@ -245,7 +241,6 @@ type Message struct {
 	Proposal uint64 // That of the acquire which wrote the queue entry.
 	Grant
 
-	Term *Term  // For NewsTerm.
 	Look uint64 // For NewsEcho.
 }
 
@@ -265,9 +260,6 @@ func ParseMessage(payload string) (Message, bool) {
 	case NewsGrant:
 		fields := split(6)
 		m.Past, m.Proposal, m.Grant = "2 "+fields[0], n.read(fields[1]), parseGrant(fields[2:], &n)
-	case NewsTerm:
-		fields := split(3)
-		m.Term = &Term{parseSeat(fields[2], n.moment(fields[1]), &n), strings.Contains(fields[0], "f"), strings.Contains(fields[0], "u")}
 	case NewsEcho:
 		m.Look = n.read(rest)
 	}

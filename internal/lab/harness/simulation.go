@@ -57,6 +57,7 @@ type SimulatedClient struct {
 	dials    atomic.Int64
 	writes   atomic.Int64
 	messages atomic.Int64
+	received atomic.Int64
 }
 
 // Connect returns a client that has reached every node.
@@ -114,6 +115,9 @@ func (c *SimulatedClient) Writes() int64 { return c.writes.Load() }
 // Messages counts what all nodes have published to the client.
 func (c *SimulatedClient) Messages() int64 { return c.messages.Load() }
 
+// Received counts the bytes that all nodes have sent to the client.
+func (c *SimulatedClient) Received() int64 { return c.received.Load() }
+
 type countingConn struct {
 	net.Conn
 	client *SimulatedClient
@@ -121,6 +125,7 @@ type countingConn struct {
 
 func (c countingConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	c.client.received.Add(int64(n))
 	c.client.messages.Add(int64(bytes.Count(p[:n], []byte("$7\r\nmessage\r\n"))))
 	return n, err
 }
