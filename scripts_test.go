@@ -128,7 +128,7 @@ var (
 	storedTime  = regexp.MustCompile(`1\d{12}`)
 	storedStamp = regexp.MustCompile(`(1\d{12})(1\d{12})(\d{11})(1\d{12})`)
 	// unsteady is what depends on how the operations were divided, and has no meaning by itself.
-	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+ ?|1\d{12}0\d{12}(1\d{12}){2}rl2`)
+	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+ ?|1\d{12}0\d{12}(1\d{12}){2}rl2|1\d{12}rl2`)
 )
 
 // roughly replaces the times in text by how far ahead they are.
@@ -284,6 +284,47 @@ func TestFastPathAndSharedRunsDoWhatSingleOperationsWould(t *testing.T) {
 			}
 			if got, want := differences(together.state(), apart.state()); len(got)+len(want) > 0 {
 				t.Fatalf("seed %d, batch %d: %+v\ntogether: %q\napart:    %q", seed, turn, ops, got, want)
+			}
+		}
+	}
+}
+
+// Between a watcher's looks its alarm is mostly not set, and then a fast path serves the name.
+func TestWatchedNameIsStoredAlikeByBothPaths(t *testing.T) {
+	t.Parallel()
+	socket := dialRealServer(t)()
+	numbers := regexp.MustCompile(`(?m)watch=(\d+)[\d,]*|^l.*`)
+	watcher := wire.Value{Kind: wire.Mutex, Owner: wire.Owner{Client: strings.Repeat("d", 32)}}
+	for seed := range uint64(60) {
+		nodes := []*scriptedNode{newScriptedNode(t, socket, fmt.Sprint(seed, ":")), newScriptedNode(t, socket, fmt.Sprint(generalPrefix, seed, ":"))}
+		a, fence := author{Rand: rand.New(rand.NewPCG(seed, 1)), names: testNames[:1]}, uint64(100)
+		next := wire.Op{Verb: wire.Watch, Names: a.names, Value: watcher, Life: 5 * time.Hour, Details: wire.Look{Number: 1}}
+		for turn := range 30 {
+			var got [2]string
+			for i, n := range nodes {
+				if meaning := n.run([]wire.Op{next}); turn > 0 {
+					state := n.state()
+					record := fmt.Sprintf("%s", n.do("HVALS", wire.StateKey(n.encoder.Prefix)))
+					last := regexp.MustCompile(`\*[^|]*\|[^ ]*(\d{50}.)`).FindStringSubmatch(record)[1]
+					got[i] = fmt.Sprint(meaning, roughly(last), numbers.ReplaceAllString(state["a"], "$1"), state[fmt.Sprintf("mark ~%03x", wire.BucketOf("a"))])
+				}
+			}
+			if got[0] != got[1] {
+				t.Fatalf("seed %d, turn %d: %+v\nfast:    %s\ngeneral: %s", seed, turn, next, got[0], got[1])
+			}
+			switch choice := a.IntN(12); {
+			case choice == 0 && turn > 0: // It is sent again.
+			case choice == 1:
+				for _, n := range nodes {
+					n.do("DEL", n.encoder.Prefix+"a")
+				}
+				fallthrough
+			case choice == 2 || next.Verb != wire.Try:
+				fence += a.Uint64N(10)
+				next = a.acquire(fence - a.Uint64N(3))
+				next.Verb, next.Names, next.Value.Kind = wire.Try, a.names, []wire.Kind{wire.Mutex, wire.Mutex, wire.Election, wire.Read}[a.IntN(4)]
+			default:
+				next.Verb = wire.Release
 			}
 		}
 	}

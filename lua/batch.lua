@@ -50,6 +50,9 @@ while read < #plan do
   done, keys, read = done + count, keys + names, read + LAYOUT.RUN_LEN + count
 
   local left = fast and fast(run, found)
+  if left and width == 1 and not renews then
+    left = require('fast_watched')(run, left, found)
+  end
   if left or not fast then
     local state = require('general')(run, left)
     if state.stale or state.changed and read < #plan then
