@@ -3,6 +3,7 @@ package call
 import (
 	"container/list"
 	"context"
+	"iter"
 	"slices"
 	"time"
 
@@ -83,6 +84,13 @@ type turn struct {
 	outer  *Lease
 	signal chan struct{}
 	serial uint64 // The clerk's: it is set once a suspect carries the lease.
+
+	// How many turns it is nested in, and one of them, or else itself. Two skips of equal length are followed by
+	// one over both, so any depth is reached in a logarithmic number of steps.
+	depth int
+	skip  *turn
+
+	places []*list.Element // Among the users of each name, while its lease is live.
 }
 
 // lineKey is the same for the calls that are served in order of arrival.
@@ -93,26 +101,50 @@ type lineKey struct {
 
 // turns are the re-entries of one grant. They are guarded by attempt.mu.
 type turns struct {
-	readers, writers map[*Lease]struct{} // Those that have not ended.
-	waiting          map[lineKey]*list.List
+	live    map[*Lease]struct{} // Those that have not ended.
+	byName  map[string]*users
+	waiting map[lineKey]*list.List
+}
+
+// users are the live turns that have one name, oldest first. Each writer is nested in the writers before it.
+type users struct{ readers, writers list.List }
+
+func (u *users) like(t *turn) *list.List {
+	if t.lock.Kind == wire.Read {
+		return &u.readers
+	}
+	return &u.writers
 }
 
 // blocks reports whether a lease that t is not nested in excludes it.
 func (ts *turns) blocks(t *turn) bool {
-	return ts.anyBlocker(t, func(*turn) bool { return true })
+	for _, excludes := range ts.rivals(t) {
+		if excludes {
+			return true
+		}
+	}
+	return false
 }
 
-// anyBlocker reports whether such a lease has a turn that is such.
-func (ts *turns) anyBlocker(t *turn, such func(*turn) bool) bool {
-	excludes := func(leases map[*Lease]struct{}) bool {
-		for lease := range leases {
-			if !t.nestedIn(lease) && countCommon(lease.turn.lock.Names, t.lock.Names) > 0 && such(lease.turn) {
-				return true
+// rivals yields the turns that t must be compared with, and whether each excludes it.
+func (ts *turns) rivals(t *turn) iter.Seq2[*turn, bool] {
+	return func(yield func(*turn, bool) bool) {
+		compare := func(turns *list.List, chain bool) bool {
+			for e := turns.Back(); e != nil; e = e.Prev() {
+				other, _ := e.Value.(*turn)
+				nested := t.nestedIn(other)
+				if goOn := yield(other, !nested); !goOn || nested && chain {
+					return goOn
+				}
+			}
+			return true
+		}
+		for _, name := range t.lock.Names {
+			if u := ts.byName[name]; u != nil && (!compare(&u.writers, true) || t.lock.Kind != wire.Read && !compare(&u.readers, false)) {
+				return
 			}
 		}
-		return false
 	}
-	return excludes(ts.writers) || t.lock.Kind != wire.Read && excludes(ts.readers)
 }
 
 // behind returns the serials of the leases that keep t, or the first of its line, waiting. It is for the clerk.
@@ -126,21 +158,48 @@ func (t *turn) behind() (serials []uint64) {
 	}
 	first, _ := line.Front().Value.(*turn)
 	for _, waiting := range []*turn{t, first} {
-		a.turns.anyBlocker(waiting, func(blocker *turn) bool {
-			if blocker.serial != 0 {
-				serials = append(serials, blocker.serial)
+		for rival, excludes := range a.turns.rivals(waiting) {
+			if excludes && rival.serial != 0 {
+				serials = append(serials, rival.serial)
 			}
-			return false
-		})
+		}
 	}
 	slices.Sort(serials)
 	serials = slices.Compact(serials)
 	return serials[:min(len(serials), mostWanted)]
 }
 
-func (t *turn) nestedIn(lease *Lease) bool {
-	for ; t != nil; t = t.outer.turn {
-		if t.outer == lease {
+func newTurn(l *Spec, outer *Lease) *turn {
+	t := &turn{lock: l, outer: outer, signal: NewSignal()}
+	t.skip = t
+	if parent := outer.turn; parent != nil {
+		t.depth, t.skip = parent.depth+1, parent
+		if far := parent.skip; parent.depth-far.depth == far.depth-far.skip.depth {
+			t.skip = far.skip
+		}
+	}
+	return t
+}
+
+// climb yields some of the turns that t is nested in, and last the one at that depth.
+func (t *turn) climb(depth int) iter.Seq[*turn] {
+	return func(yield func(*turn) bool) {
+		for at := t; at.depth > depth; {
+			if at.skip.depth >= depth {
+				at = at.skip
+			} else {
+				at = at.outer.turn
+			}
+			if !yield(at) {
+				return
+			}
+		}
+	}
+}
+
+func (t *turn) nestedIn(other *turn) bool {
+	for at := range t.climb(other.depth) {
+		if at == other {
 			return true
 		}
 	}
@@ -163,10 +222,25 @@ func (t *turn) outgrows() *Spec {
 	return nil
 }
 
+// begin enters a re-entered lease.
+func (ts *turns) begin(lease *Lease) {
+	t := lease.turn
+	ts.live[lease] = struct{}{}
+	for _, name := range t.lock.Names {
+		if ts.byName[name] == nil {
+			ts.byName[name] = new(users)
+		}
+		t.places = append(t.places, ts.byName[name].like(t).PushBack(t))
+	}
+}
+
 // end lets the first of each line look again.
 func (ts *turns) end(lease *Lease) {
-	delete(ts.readers, lease)
-	delete(ts.writers, lease)
+	t := lease.turn
+	delete(ts.live, lease)
+	for i, name := range t.lock.Names {
+		ts.byName[name].like(t).Remove(t.places[i])
+	}
 	for _, line := range ts.waiting {
 		wakeFirst(line)
 	}
@@ -174,10 +248,8 @@ func (ts *turns) end(lease *Lease) {
 
 // finish ends every re-entered lease.
 func (ts *turns) finish(cause error) {
-	for _, leases := range []map[*Lease]struct{}{ts.readers, ts.writers} {
-		for lease := range leases {
-			lease.finish(cause)
-		}
+	for lease := range ts.live {
+		lease.finish(cause)
 	}
 }
 
@@ -189,7 +261,7 @@ func wakeFirst(line *list.List) {
 // join puts t at the end of its line. Both it and leave need attempt.mu.
 func (ts *turns) join(t *turn) (isFirst func() bool, leave func()) {
 	if ts.waiting == nil {
-		ts.readers, ts.writers, ts.waiting = map[*Lease]struct{}{}, map[*Lease]struct{}{}, map[lineKey]*list.List{}
+		ts.live, ts.byName, ts.waiting = map[*Lease]struct{}{}, map[string]*users{}, map[lineKey]*list.List{}
 	}
 	key := lineKey{t.outer, t.lock.Line}
 	if ts.waiting[key] == nil {
@@ -208,7 +280,7 @@ func (ts *turns) join(t *turn) (isFirst func() bool, leave func()) {
 
 // awaitTurn returns another lease on l's grant, or nothing if l ends first.
 func (l *Lease) awaitTurn(ctx context.Context, inner *Spec, wait bool) (lease *Lease, err error) {
-	a, t, values := l.attempt, &turn{lock: inner, outer: l, signal: NewSignal()}, ctx
+	a, t, values := l.attempt, newTurn(inner, l), ctx
 	if inner.Bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, inner.Wait)
@@ -263,11 +335,7 @@ func (l *Lease) awaitTurn(ctx context.Context, inner *Spec, wait bool) (lease *L
 func (l *Lease) share(values context.Context, now claim.Instant, t *turn) *Lease {
 	a, inner := l.attempt, t.lock
 	lease := &Lease{attempt: a, values: values, turn: t}
-	if inner.Kind == wire.Read {
-		a.turns.readers[lease] = struct{}{}
-	} else {
-		a.turns.writers[lease] = struct{}{}
-	}
+	a.turns.begin(lease)
 	a.active++
 	a.sharers++
 	if hold := inner.Terms.MaxHold; hold > 0 {
