@@ -10,6 +10,7 @@ local sub, time, ticketOf = string.sub, values.time, values.ticketOf
 
 local ENTRY_LIFE = LAYOUT.ENTRY_LIFE
 local HAND_OFF_COST = 5
+local UNDOUBTED = 15000 -- For how many ms a long entry is believed.
 local LEAST_WALK = 3 -- Entries that an operation may read when the budget is spent.
 
 local queue = {}
@@ -76,6 +77,19 @@ function queue.walk(name, before, after, visit)
   end
 end
 
+-- A long entry may have outlived its call: a snapshot has brought it back, or it came after its release.
+-- So when it is all that keeps a rival out, it is cut short and its waiter must ask again.
+local function challenge(name, waiter)
+  local member = waiter.member
+  local joined = tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END))
+  local expiry = tonumber(sub(member, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END))
+  if expiry > math.max(joined + LAYOUT.LONG_ENTRY, name.now + ENTRY_LIFE) and name.now > joined + UNDOUBTED then
+    crowd.remove(member)
+    crowd.add(sub(member, 1, LAYOUT.ENTRY_EXPIRY - 1) .. time(name.now + ENTRY_LIFE) .. sub(member, LAYOUT.ENTRY_EXPIRY_END + 1))
+    names.tell(name, waiter.owner, 'wake')
+  end
+end
+
 -- Returns the first waiter that op must let go first. Readers pass readers. A permit passes others while
 -- there is room for them too, and need not leave room for one that is kept out by its own, smaller size.
 function queue.ahead(name, op)
@@ -96,6 +110,9 @@ function queue.ahead(name, op)
     return not seats.admits(name, op.value, reserved) and waiter
   end)
   name.unfinished = name.unfinished or cut and not passed
+  if first and first.kind == 'm' then
+    challenge(name, first)
+  end
   return first or cut and passed
 end
 

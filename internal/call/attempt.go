@@ -286,7 +286,7 @@ func (a asker) prepare(r *Round, now claim.Instant) bool {
 		a.origin, r.Value.Origin = detached.Owner, detached.Owner
 	}
 	if r.Verb == wire.Take || r.Verb == wire.Queue {
-		r.Entry = l.entryLife()
+		r.Entry = max(r.Entry, l.entryLife())
 	}
 	if r.Verb != wire.Confirm {
 		a.claim.Sent(now, r.Value.Fence, r.Verb != wire.Queue)

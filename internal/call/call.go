@@ -31,6 +31,7 @@ type call struct {
 	began    time.Duration // Monotonic.
 	waiter   *waiter       // Nil unless it has had to wait.
 
+	longEntry   time.Duration   // How long its queue entries should last, if it trails another call; or 0.
 	hadMajority bool            // Its latest try did, but could not be counted or confirmed.
 	backoff     time.Duration   // Grows with each split vote.
 	woken       <-chan struct{} // Closed if a node has come to count since it last asked.
@@ -78,6 +79,9 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	a, now := c.attempt, c.engine.Now()
 	r := a.newRound(now, verb, claim.Win{Fence: fence})
 	r.Life, r.Urgency, r.listener = c.lock.firstLife(), urgency, asker{a}
+	if verb == wire.Take || verb == wire.Queue {
+		r.Entry = c.longEntry
+	}
 	r.Heavy = c.obstacle != nil || verb == wire.Confirm
 	if verb != wire.Queue {
 		r.Signal = c.signal

@@ -8,6 +8,7 @@ import (
 	"github.com/redlock/redlock/internal/claim"
 	"github.com/redlock/redlock/internal/line"
 	"github.com/redlock/redlock/internal/panel"
+	"github.com/redlock/redlock/internal/voter"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -16,8 +17,10 @@ import (
 
 const (
 	pausePerWaiter = 10 * time.Millisecond
-	longestPause   = time.Minute
+	longestPause   = wire.LongEntry / pausesInEntry
 	pausesInEntry  = 3
+
+	pausePerTrailer, longestTrailerPause = time.Second, time.Hour
 
 	peekPage  = 128 // Names in one operation.
 	peekPages = 16  // In one pollInterval.
@@ -38,10 +41,41 @@ func (l *Spec) entryLife() time.Duration {
 	return pausesInEntry * min(max(pause, l.Part.leastPause(), PollInterval), longestPause)
 }
 
+// await has the heartbeat look at the name in c's way, and reports whether c trails another call instead.
+//
+// MultiMutex calls with different names are in different lines, as each must keep its place for its own
+// names. But of those that one name keeps waiting, only the oldest can be granted next.
+func (c *call) await(v setback) (trails bool) {
+	p, now := c.lock.Part, c.engine.Now().Mono
+	trailing, start := p.awaited.Add(&line.Wait{
+		Head: &c.head, Name: c.lock.Names[v.place], Owner: c.attempt.owner, Silent: now + v.announced,
+		InFile: c.lock.Kind == wire.Multi && v.outcome == outcomeHeld && !v.unfinished,
+	}, now)
+	if start {
+		c.engine.Busy.Go(p.heartbeat)
+	}
+	if c.longEntry = 0; trailing > 0 {
+		c.longEntry = p.trailerLife(trailing)
+	}
+	return trailing > 0
+}
+
+// trailerLife is how long the entries must last of each of so many calls that trail others. A node
+// asks for a sign of life before a long entry keeps a rival out, so that needs a client that hears it.
+func (p *Partition) trailerLife(trailing int) time.Duration {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	if slices.ContainsFunc(p.Voters, func(v *voter.Voter) bool { return v.ChannelErr(now) != nil }) {
+		return pausesInEntry * min(time.Duration(trailing)*pausePerWaiter, longestPause)
+	}
+	return pausesInEntry * min(longestPause+time.Duration(trailing)*pausePerTrailer, longestTrailerPause)
+}
+
 // heartbeat runs until no name is awaited.
 func (p *Partition) heartbeat() {
-	for p.Engine.Pause(context.Background(), PollInterval) == nil {
-		waits, awaiting := p.awaited.Due(p.Engine.Now().Mono, peekPages*peekPage)
+	for last := p.Engine.Now(); p.Engine.Pause(context.Background(), PollInterval) == nil; {
+		now := p.Engine.Now()
+		waits, awaiting := p.awaited.Due(now.Mono, peekPages*peekPage)
 		if !awaiting {
 			return
 		}
@@ -52,6 +86,10 @@ func (p *Partition) heartbeat() {
 		for page := range slices.Chunk(waits, peekPage) {
 			p.peekAt(page)
 		}
+		if !last.Add(wire.EntryLife).After(p.Engine.Now()) { // The nodes may have taken this client for dead.
+			p.awaited.WakeTrailers()
+		}
+		last = now
 	}
 }
 
@@ -81,5 +119,8 @@ func (p *Partition) peekAt(waits []*line.Wait) {
 		if sightings[i] >= votes.Quorum() || votes.Unreachable() {
 			wait.Wake()
 		}
+	}
+	if votes.Unreachable() {
+		p.awaited.WakeTrailers()
 	}
 }

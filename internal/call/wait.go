@@ -167,7 +167,7 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 		return false, c.leaveQueues(ctx)
 	}
 	c.engine.waitsInQueue(c.waiter, v.place)
-	pause := c.timeToAsk(v)
+	pause, entry := c.timeToAsk(v), c.round.Entry
 	if s := c.progress(); s.Holding != 0 || s.Revoked {
 		// A release on its way to the other nodes may yet complete the majority.
 		if s, err := c.sleep(ctx, min(c.fewRoundTrips(), pause)); s.Majority || s.Woken && !s.Revoked || err != nil {
@@ -178,9 +178,9 @@ func (c *call) rest(ctx context.Context) (bool, error) {
 			pause = min(pause, c.backOff())
 		}
 	}
-	now := c.engine.Now().Mono
-	if c.lock.Part.awaited.Add(&line.Wait{Head: &c.head, Name: c.lock.Names[v.place], Owner: c.attempt.owner, Silent: now + v.announced}, now) {
-		c.engine.Busy.Go(c.lock.Part.heartbeat)
+	if c.await(v) { // It has no chance yet, so it need only refresh its entries.
+		pause = entry / pausesInEntry
+		pause += rand.N(pause/3 + 1)
 	}
 	s, err := c.sleep(ctx, pause)
 	return s.Majority, err

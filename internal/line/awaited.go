@@ -22,7 +22,9 @@ type Awaited struct {
 	count atomic.Int64
 
 	mu      sync.Mutex
-	waits   list.List // The next to be looked at first.
+	waits   list.List        // The next to be looked at first.
+	files   map[string]*file // By name.
+	filed   int              // How many waits they have.
 	looking bool
 }
 
@@ -31,7 +33,12 @@ type Head struct {
 	Signal chan<- struct{} // Constant.
 
 	changed atomic.Bool
-	element *list.Element
+	added   bool // Only its own goroutine uses it.
+
+	// Guarded by Awaited.mu.
+	element *list.Element // Nil unless its name is looked at for it.
+	filed   *Wait         // Its wait, if that is in a file.
+	index   int           // In that file.
 }
 
 // Wait is a head, the name that keeps it waiting, and its owner in that name's queue.
@@ -41,6 +48,9 @@ type Wait struct {
 	Owner wire.Owner
 	// Silent is the monotonic time from which the name may become free with no message.
 	Silent time.Duration
+	// InFile says that it cannot be granted before the older waits for that name that say so too.
+	// Of all those, only the oldest is looked at, and the others trail it.
+	InFile bool
 	lookAt time.Duration
 }
 
@@ -53,21 +63,40 @@ func (h *Head) Wake() {
 // Woken reports, once, that Wake has been called.
 func (h *Head) Woken() bool { return h.changed.Swap(false) }
 
-// Len counts the heads.
+// Len counts the heads that are looked at.
 func (w *Awaited) Len() int { return int(w.count.Load()) }
 
-// Add enters a wait, in place of any that its head has. If nobody looks at
-// the names yet, Add reports that the caller must, by calling Due.
-func (w *Awaited) Add(wait *Wait, now time.Duration) (start bool) {
+// Add enters a wait, in place of any that its head has. If it trails another, Add returns how many
+// do, for all names. If nobody looks at the names yet, it reports that the caller must, by calling Due.
+func (w *Awaited) Add(wait *Wait, now time.Duration) (trailing int, start bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.unfile(wait.Head)
+	if wait.InFile && w.file(wait) {
+		w.unlist(wait.Head)
+		trailing = w.filed - len(w.files)
+	} else {
+		w.list(wait)
+		wait.lookAt = now + rand.N(w.lookPause())
+	}
+	wait.added, start, w.looking = true, !w.looking, true
+	return trailing, start
+}
+
+func (w *Awaited) list(wait *Wait) {
 	if wait.element == nil {
 		wait.element = w.waits.PushBack(nil)
 		w.count.Add(1)
 	}
-	wait.lookAt = now + rand.N(w.lookPause())
-	wait.element.Value, start, w.looking = wait, !w.looking, true
-	return start
+	wait.element.Value = wait
+}
+
+func (w *Awaited) unlist(h *Head) {
+	if h.element != nil {
+		w.waits.Remove(h.element)
+		w.count.Add(-1)
+		h.element = nil
+	}
 }
 
 func (w *Awaited) lookPause() time.Duration {
@@ -76,12 +105,12 @@ func (w *Awaited) lookPause() time.Duration {
 
 // Remove takes h out, if it is there. Like Add, it is for the head's own goroutine.
 func (w *Awaited) Remove(h *Head) {
-	if h.element != nil {
+	if h.added {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.waits.Remove(h.element)
-		w.count.Add(-1)
-		h.element = nil
+		w.unfile(h)
+		w.unlist(h)
+		h.added = false
 	}
 }
 

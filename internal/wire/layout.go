@@ -76,6 +76,8 @@ const (
 	Buckets = 4096
 	// EntryLife is how long a queue entry lasts without a heartbeat.
 	EntryLife = 3 * time.Second
+	// LongEntry is the life above which a node may cut a queue entry short, and wake its waiter.
+	LongEntry = 3 * time.Minute
 	// Quiet is how long a node remembers that a permit has lapsed.
 	Quiet = 10 * time.Second
 	// Pause is the shortest guard, and so the furthest that a newcomer may count ahead.
@@ -107,7 +109,7 @@ func Names() map[string]string {
 		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
 		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
 		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
-		"PAUSE": int(Pause.Milliseconds()), "TOPIC_LEN": topicLen, "BOARD_LEN": boardLen,
+		"LONG_ENTRY": int(LongEntry.Milliseconds()), "PAUSE": int(Pause.Milliseconds()), "TOPIC_LEN": topicLen, "BOARD_LEN": boardLen,
 	}
 	at := 0
 	field := func(name string, width, gap int) {
