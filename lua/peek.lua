@@ -3,17 +3,26 @@
 -- The reply lists the place of each one that should ask again, from 0.
 -- With several details it changes the client's board instead.
 
-local values, dates, crowd = require('value'), require('dates'), require('crowd')
+local values, dates = require('value'), require('dates')
 
 local sub = string.sub
-local LOOK_COST = 10
+local LOOK_COST, FRONT = 10, 3
 
 -- A waiter should ask if it is no longer in line, as after a hand-off that went unheard, or if it could be granted.
 local function worthAsking(name, owner)
-  local entry = crowd.between(name, 'q', owner, owner .. '~', '1')[1]
+  local entry = require('crowd').between(name, 'q', owner, owner .. '~', '1')[1]
   local op = entry and tonumber(sub(entry, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) >= name.now
     and {value = sub(entry, LAYOUT.ENTRY_VALUE), owner = owner, names = {name}}
   return not op or not require('acquire').obstacle(op) or name.unfinished
+end
+
+-- Reports that a waiter is in line, and not at the front. It can leave it to those ahead to open the name.
+local function isFarBack(key, owner)
+  local id = string.match(redis.call('HMGET', KEYS[1], key)[1] or '', '^%*[^|]-id=(%d+)')
+  local start = id and '(' .. id .. 'q'
+  local line = id and redis.call('ZREVRANGEBYLEX', KEYS[2], start .. owner .. '~', start, 'LIMIT', '0', values.digits(FRONT + 1))
+  return line and line[FRONT + 1] and sub(line[1], LAYOUT.MEMBER, LAYOUT.ENTRY_OWNER_END) == owner
+    and tonumber(sub(line[1], LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) >= require('now')
 end
 
 return function(op, from, count)
@@ -31,6 +40,9 @@ return function(op, from, count)
     if require('state').spend(LOOK_COST) or not kept then
       local waiter = sub(waiters, (i - 1) * LAYOUT.WAITER_LEN + 1, i * LAYOUT.WAITER_LEN)
       local owner = sub(waiter, 1, LAYOUT.ARRIVAL_LEN) .. ':' .. client .. ':' .. sub(waiter, LAYOUT.ARRIVAL_LEN + 1)
+      if kept and count == 1 and isFarBack(KEYS[from], owner) then -- Hundreds of clients may each await this one name.
+        return nil
+      end
       name = name and name.key == KEYS[from + i - 1] and name or op.open(from + i - 1)
       reply[#reply + 1] = worthAsking(name, owner) and values.digits(i - 1) or nil
       op.finish(name)
