@@ -3,7 +3,6 @@ package wire
 // Operations.
 
 import (
-	"strconv"
 	"strings"
 	"time"
 )
