@@ -19,7 +19,7 @@ linters:
       rules:
         pure: # The rules that can be tested alone.
           list-mode: strict
-          files: ["**/internal/claim/*.go", "**/internal/wire/*.go", "**/internal/lab/history/*.go", "!$test"]
+          files: ["**/internal/claim/*.go", "**/internal/hashslot/*.go", "**/internal/wire/*.go", "**/internal/lab/history/*.go", "!$test"]
           deny:
             - {pkg: context, desc: a pure package does no I/O and takes no lock}
             - {pkg: log, desc: a pure package does no I/O and takes no lock}
@@ -28,12 +28,14 @@ linters:
             - {pkg: sync, desc: a pure package does no I/O and takes no lock}
           allow:
             - $gostd
+            - github.com/redlock/redlock/internal/hashslot
         node: # It knows nothing of locks.
           list-mode: strict
           files: ["**/internal/node/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/gomodule/redigo
+            - github.com/redlock/redlock/internal/hashslot
         voter: # One vote.
           list-mode: strict
           files: ["**/internal/voter/*.go", "!$test"]
@@ -41,6 +43,7 @@ linters:
             - $gostd
             - github.com/gomodule/redigo
             - github.com/redlock/redlock/internal/claim
+            - github.com/redlock/redlock/internal/hashslot
             - github.com/redlock/redlock/internal/node
             - github.com/redlock/redlock/internal/wire
         call: # It knows nothing of the API.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/redlock/redlock/internal/call"
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/voter"
@@ -49,7 +50,7 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 		c.panels = append(c.panels, panel.New(c.dialers, settings(place, ""), panel.Unheeded{}, nil))
 	}
 	for _, place := range places {
-		p := &partition{client: c, slot: wire.Slot(place.Cluster)}
+		p := &partition{client: c, slot: hashslot.Of(place.Cluster)}
 		p.Partition = c.engine.NewShare(panel.New(c.dialers, settings(place, c.engine.ID), panelEvents{c, p}, c.panels[:len(witnesses)]))
 		c.partitions, c.panels = append(c.partitions, p), append(c.panels, p.Panel)
 	}

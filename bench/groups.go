@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -62,7 +63,7 @@ func (r *rig) home() (slot int, master *cluster.Member, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	slot = wire.Slot(places[0].Cluster)
+	slot = hashslot.Of(places[0].Cluster)
 	master, err = r.members.Master(slot)
 	return slot, master, err
 }

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/redlock/redlock"
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
-	"github.com/redlock/redlock/internal/wire"
 )
 
 var (
@@ -23,7 +23,7 @@ var (
 	withFailover  = map[string]cluster.GroupOptions{"sentinel": sentinelGroup, "cluster": {Shards: 3, Replicas: 1, Timeout: cluster.SteadyTimeout}}
 
 	// homeSlot has all keys of a client with no prefix and one partition.
-	homeSlot = wire.Slot("{redlock}")
+	homeSlot = hashslot.Of("{redlock}")
 	// brisk notices a failover soon, and sits out its guard in a few seconds.
 	brisk = redlock.Config{RestartGuard: ShortSpan, TTL: LongSpan, NodeTimeout: ShortSpan}
 	// roomy leaves a lease time to sit out a move, or to be caught beside a rival.
@@ -207,8 +207,8 @@ func TestAnyMemberLeadsToItsClusterWhichHasOneVote(t *testing.T) {
 		wantListed(t, client, "{", "{a}b", "{c}d")
 		slot, err := group.Slot(key)
 		Must(t, err)
-		if keys, _ := masterOf(t, group, slot).Keys(); slot != wire.Slot(key) || !slices.Contains(keys, key) {
-			t.Errorf("slot %d, which we take for %d, has %q and not %q", slot, wire.Slot(key), keys, key)
+		if keys, _ := masterOf(t, group, slot).Keys(); slot != hashslot.Of(key) || !slices.Contains(keys, key) {
+			t.Errorf("slot %d, which we take for %d, has %q and not %q", slot, hashslot.Of(key), keys, key)
 		}
 	}
 }

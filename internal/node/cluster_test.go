@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	keys "github.com/redlock/redlock/internal/wire"
+	"github.com/redlock/redlock/internal/hashslot"
 )
 
 func TestMemberIsReachedAtAnAddressThatIsItsAlone(t *testing.T) {
@@ -66,9 +66,9 @@ func TestShardIsDownOnlyIfItIsFlaggedOrRefuses(t *testing.T) {
 func TestEveryHashSlotHasAKeyToAskFor(t *testing.T) {
 	reached := map[int]bool{}
 	for tag := range mostTags {
-		reached[keys.Slot(shardKey(tag))] = true
+		reached[hashslot.Of(shardKey(tag))] = true
 	}
-	if key := keyOf(Member{slots: [][2]int{{7, 7}}}); len(reached) != keys.SlotCount || keys.Slot(key) != 7 {
+	if key := keyOf(Member{slots: [][2]int{{7, 7}}}); len(reached) != hashslot.Count || hashslot.Of(key) != 7 {
 		t.Fatalf("%d slots are reached, and slot 7 has the key %q", len(reached), key)
 	}
 }

@@ -13,12 +13,12 @@ import (
 
 	"github.com/gomodule/redigo/redis"
 
-	keys "github.com/redlock/redlock/internal/wire"
+	"github.com/redlock/redlock/internal/hashslot"
 )
 
 const (
 	shardKeys = "_redlock:shard:"
-	mostTags  = 8 * keys.SlotCount // Those below it reach every hash slot.
+	mostTags  = 8 * hashslot.Count // Those below it reach every hash slot.
 )
 
 func shardKey(tag int) string { return shardKeys + "{" + strconv.Itoa(tag) + "}" }
@@ -26,7 +26,7 @@ func shardKey(tag int) string { return shardKeys + "{" + strconv.Itoa(tag) + "}"
 // keyOf returns a key in one of m's hash slots, or "" if it has none. Nothing is stored there.
 func keyOf(m Member) string {
 	for tag := range mostTags {
-		if key := shardKey(tag); m.Serves(keys.Slot(key)) {
+		if key := shardKey(tag); m.Serves(hashslot.Of(key)) {
 			return key
 		}
 	}

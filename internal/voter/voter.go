@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/node"
 	"github.com/redlock/redlock/internal/wire"
 )
@@ -105,7 +106,7 @@ func New(index int, dialer *node.Dialer, settings *Settings, panel Panel) *Voter
 	v.encoder = wire.Encoder{Script: settings.Scripts.BatchDigest, Guard: settings.Guard}
 	v.met, v.guardTimer = make(chan struct{}), time.AfterFunc(claim.Never, v.Refresh)
 	v.summoned, v.limit, v.past.CalledAge = make(chan struct{}, 1), newLimit(claim.Instant{}), wire.Unknown
-	v.node = node.New[*Request](dialer, wire.Slot(settings.Place.Cluster), handler{v})
+	v.node = node.New[*Request](dialer, hashslot.Of(settings.Place.Cluster), handler{v})
 	return v
 }
 

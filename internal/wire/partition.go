@@ -8,10 +8,9 @@ import (
 	"hash/crc32"
 	"strconv"
 	"strings"
-)
 
-// SlotCount is how many hash slots a Cluster has.
-const SlotCount = 16384
+	"github.com/redlock/redlock/internal/hashslot"
+)
 
 // The slots of these two tags are about half the range apart, and so on different shards.
 const homeTag, twinTag = "{redlock}", "{twin}"
@@ -29,9 +28,9 @@ func tagged(prefix, tag string) Place { return Place{prefix + tag, prefix + tag}
 // The first witness is where a client with one partition locks.
 func Places(prefix string, count int) (partitions, witnesses []Place, err error) {
 	home := Place{Plain: prefix}
-	if _, has := hashTag(prefix); has {
+	if _, has := hashslot.Tag(prefix); has {
 		home.Cluster = prefix
-	} else if _, works := hashTag(prefix + homeTag); works {
+	} else if _, works := hashslot.Tag(prefix + homeTag); works {
 		home.Cluster = prefix + homeTag
 	}
 	if count == 1 {
@@ -45,7 +44,7 @@ func Places(prefix string, count int) (partitions, witnesses []Place, err error)
 	partitions = make([]Place, count)
 	for number, missing := 0, count; missing > 0; number++ {
 		tag := "{" + strconv.Itoa(count) + "." + strconv.Itoa(number) + "}"
-		if place := &partitions[Slot(tag)*count/SlotCount]; place.Cluster == "" {
+		if place := &partitions[hashslot.Of(tag)*count/hashslot.Count]; place.Cluster == "" {
 			*place, missing = tagged(prefix, tag), missing-1
 		}
 	}
@@ -57,29 +56,6 @@ func PartitionOf(name string, count int) int {
 	if count == 1 {
 		return 0
 	}
-	tag, _ := hashTag(name)
+	tag, _ := hashslot.Tag(name)
 	return int(uint64(crc32.ChecksumIEEE([]byte(tag))) * 0x9e3779b97f4a7c15 >> 32 * uint64(count) >> 32)
-}
-
-// hashTag returns the part of key that chooses its slot, and whether that is a tag.
-func hashTag(key string) (part string, isTag bool) {
-	_, rest, _ := strings.Cut(key, "{")
-	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
-		return tag, true
-	}
-	return key, false
-}
-
-// Slot returns the hash slot of key: its CRC-16/XMODEM, as the Cluster specification has it.
-func Slot(key string) int {
-	const polynomial = 0x1021
-	part, _ := hashTag(key)
-	var crc uint16
-	for _, b := range []byte(part) {
-		crc ^= uint16(b) << 8
-		for range 8 {
-			crc = crc<<1 ^ crc>>15*polynomial
-		}
-	}
-	return int(crc % SlotCount)
 }

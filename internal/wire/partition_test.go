@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -19,7 +20,7 @@ func TestPlacesNeverChange(t *testing.T) {
 	if got := fmt.Sprint(places, witnesses, partitions, err); got != want {
 		t.Fatalf("got %s, want %s", got, want)
 	}
-	if apart := wire.Slot(witnesses[1].Cluster) - wire.Slot(witnesses[0].Cluster); apart < wire.SlotCount*9/20 || apart > wire.SlotCount*11/20 {
+	if apart := hashslot.Of(witnesses[1].Cluster) - hashslot.Of(witnesses[0].Cluster); apart < hashslot.Count*9/20 || apart > hashslot.Count*11/20 {
 		t.Fatalf("the witnesses are %d slots apart", apart)
 	}
 }
@@ -28,7 +29,7 @@ func TestPartitionsAndNamesAreSpreadEvenly(t *testing.T) {
 	for _, count := range []int{2, 3, 6, 7, 64, 1000, 1024} {
 		places, _, _ := wire.Places("", count)
 		for i, place := range places {
-			if slot := wire.Slot(place.Cluster + "{name}"); slot*count/wire.SlotCount != i {
+			if slot := hashslot.Of(place.Cluster + "{name}"); slot*count/hashslot.Count != i {
 				t.Fatalf("partition %d of %d has slot %d", i, count, slot)
 			}
 		}

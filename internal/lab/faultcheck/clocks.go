@@ -5,15 +5,11 @@ package faultcheck
 import (
 	"time"
 
-	"github.com/redlock/redlock/internal/lab/history"
 	"github.com/redlock/redlock/internal/lab/sim"
 )
 
 // maxDrift keeps a fast clock and a slow one within the default DriftFactor of each other.
 const maxDrift = 0.0049
-
-// Resume assumes that no client's clock is ahead of the nodes' when an old value comes back.
-var clientsAhead = []history.Invariant{history.OneResume}
 
 var (
 	driftClocks = &faultKind{
@@ -25,7 +21,7 @@ var (
 	skewClocks = &faultKind{
 		name: "skew clients", weight: 1, target: onAllLinks, reach: oneNode, longest: 3 * guard,
 		amount:  func(d dice) time.Duration { return d.upTo(guard * 9 / 10) }, // Fences need them within a guard.
-		inflict: skewClients, simulated: true, is: skewsClients, avoids: skewsClients, excuses: clientsAhead,
+		inflict: skewClients, simulated: true, is: skewsClients, avoids: skewsClients,
 	}
 
 	stepForward = stepping("step nodes forward", event{strike: stepBy(1), undo: stepBy(-1)})
@@ -37,7 +33,7 @@ var (
 func stepping(name string, e event) *faultKind {
 	return e.kind(faultKind{
 		name: name, longest: 2 * guard, amount: func(d dice) time.Duration { return lull + d.upTo(2*guard-lull) },
-		is: stepsNodes, avoids: stepsNodes | skewsClients | restarts, excuses: clientsAhead,
+		is: stepsNodes, avoids: stepsNodes | skewsClients | restarts,
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/lab/history"
 	"github.com/redlock/redlock/internal/wire"
@@ -79,7 +80,7 @@ func troubling(name string, weight int, where scope, is trait, strike func(*trou
 func (r *run) slotOf(name string) int {
 	count := max(r.plan.partitions, 1)
 	places, _, _ := wire.Places("", count) // Only a prefix can be wrong.
-	return wire.Slot(places[wire.PartitionOf(name, count)].Cluster)
+	return hashslot.Of(places[wire.PartitionOf(name, count)].Cluster)
 }
 
 func (t *trouble) prepare() (err error) {

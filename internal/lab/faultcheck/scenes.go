@@ -35,11 +35,11 @@ var sceneKinds = []*faultKind{
 	staging("loss in a storm", 1, anyWay, lossInStorm),
 	onlySimulated(staging("cut after the report", 1, oldOneStops, cutAfterReport)),
 	onlySimulated(staging("newcomer on a closed life", 1, besideOld, newcomerOnClosedLife)),
-	onlySimulated(staging("fences far ahead", 1, anyWay, fencesFarAhead), clientsAhead...),
+	onlySimulated(staging("fences far ahead", 1, anyWay, fencesFarAhead)),
 }
 
-func onlySimulated(k *faultKind, excuses ...history.Invariant) *faultKind {
-	k.simulated, k.excuses = true, excuses
+func onlySimulated(k *faultKind) *faultKind {
+	k.simulated = true
 	return k
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redlock/redlock/internal/hashslot"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	"github.com/redlock/redlock/internal/lab/history"
 	"github.com/redlock/redlock/internal/wire"
@@ -192,7 +193,7 @@ func (s *stray) restartNodes() error {
 			continue
 		}
 		places, _, _ := wire.Places("", 1) // Only a prefix can be wrong.
-		master, err := s.run.groups[i-s.run.plan.plain].Master(wire.Slot(places[0].Cluster))
+		master, err := s.run.groups[i-s.run.plan.plain].Master(hashslot.Of(places[0].Cluster))
 		if err != nil {
 			return err
 		}
