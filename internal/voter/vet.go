@@ -330,6 +330,7 @@ func (v handler) Check(checks []string) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.verified = len(checks) > 0; v.verified {
+		v.mustLook = false
 		found := node.ParseInfo(checks[0])
 		same := found.Role == v.facts.Role && found.ReplicationID == v.facts.ReplicationID && found.PromotedID == v.facts.PromotedID
 		if v.checkSection() == "server" {
@@ -339,7 +340,8 @@ func (v handler) Check(checks []string) error {
 			return node.ErrStale
 		}
 	} else if v.mayMove() && now-v.verifiedAt > checkLasts {
-		return node.ErrStale // It is sent again, with a look.
+		v.mustLook = true // The greeting's own look would be too old again by the next answer.
+		return node.ErrStale
 	}
 	return nil
 }

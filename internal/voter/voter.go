@@ -96,6 +96,7 @@ type Voter struct {
 	attendance
 	place
 	verified   bool // The batch that is being answered had checks.
+	mustLook   bool // Every batch gets them, as one without was answered too late.
 	state      State
 	guardTimer *time.Timer // Notices the end of a guard.
 }
@@ -204,7 +205,7 @@ func (v handler) Encode(call []byte, requests []*Request) ([]byte, int) {
 	if v.facts.TellsUptime && !v.settings.NoGuard {
 		mode.Beats = max(v.beats, 1)
 	}
-	if call = wire.AppendNode(call, v.past.Digest, mode); !v.mayMove() || now.Mono-v.verifiedAt < checkInterval {
+	if call = wire.AppendNode(call, v.past.Digest, mode); !v.mayMove() || !v.mustLook && now.Mono-v.verifiedAt < checkInterval {
 		return call, 0
 	}
 	return wire.AppendInfo(call, v.checkSection()), 1
