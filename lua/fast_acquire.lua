@@ -1,11 +1,11 @@
 -- The fast path for acquires (see batch.lua): one SET for each name, and one HSET for all
 -- their records. Found has the bounds of the marks (see marks.lua), and from 4 on the names' records.
+-- If whole is set, the names are those of one operation, which takes all or none.
 
-return function(run, found)
+return function(keys, names, whole, values, place, lives, lifeStep, found, replies, done)
   local KEYS, ARGV, call, try, sub = KEYS, ARGV, redis.call, redis.pcall, string.sub
-  local keys, values, places, names, lifeStep = run.keys, run.values, run.places, run.names, run.lifeStep
-  local step, left = run.width > 1 and 0 or 1, nil
-  if step == 0 then -- One operation, which takes all its names or none.
+  local left
+  if whole then
     for i = 4, names + 3 do
       left = left or found[i]
     end
@@ -16,19 +16,20 @@ return function(run, found)
 
   local bounds = found[2] or ''
   local top, exactUntil = sub(bounds, 1, LAYOUT.FENCE_LEN), sub(bounds, 2 * LAYOUT.FENCE_LEN + 1)
-  local stampFor, place, value, life, seat, fence, above, base, below
+  local value, life, stamp, seat, fence, above, base, below
   local writes, w = {0, 0, 0, 0}, 0
   for i = 1, names do
-    local op, key = step == 1 and i or 1, KEYS[keys + i]
-    if places[op] ~= place or lifeStep == 1 and ARGV[run.life + op - 1] ~= life then
-      place, life, seat = places[op], ARGV[run.life + (op - 1) * lifeStep], nil
-      value = ARGV[values + place]
+    local op, key = whole and 1 or i, KEYS[keys + i]
+    if place or lifeStep == 1 or i == 1 then
+      local itsValue, itsLife = ARGV[values + (place and place[op] or 1)], ARGV[lives + (op - 1) * lifeStep]
+      stamp = itsLife == life and stamp
+      value, life, seat = itsValue, itsLife, stamp and itsValue == value and seat
     end
     local result = not found[i + 3] and try('SET', key, value, 'NX', 'PX', life)
     if result and result.ok then
       if not seat then
-        stampFor = stampFor or require('stamping')()
-        seat, fence = value .. stampFor(life), sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
+        stamp = stamp or require('stamping')(life)
+        seat, fence = value .. stamp, sub(value, LAYOUT.FENCE, LAYOUT.FENCE_END)
         above = fence > top or fence == top and above -- Then it is above every mark, and none need be read.
         top = above and fence or top
         base = above and fence > exactUntil and fence or base
@@ -46,7 +47,7 @@ return function(run, found)
           below.buckets[#below + 1], below[#below + 1] = bucket, {op, fence}
         end
       end
-    elseif step == 0 then
+    elseif whole then
       left = {1}
       break
     else
@@ -65,7 +66,7 @@ return function(run, found)
       marks.raise(below.buckets[i], its, true)
       if previous[i] >= its and previous[i] > (reported[op] or '') then -- Of two replies to one operation the last counts.
         reported[op] = previous[i]
-        table.insert(run.replies, {tostring(run.done + op), 'granted', previous[i], its})
+        table.insert(replies, {tostring(done + op), 'granted', previous[i], its})
       end
     end
     call('HSET', KEYS[1], unpack(marks.changes({})))

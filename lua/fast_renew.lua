@@ -1,14 +1,14 @@
 -- The fast path for renewals (see batch.lua), of keys that have exactly the owner's value.
 -- Found has the names' records from 4 on. Their marks were raised when the value was stored.
 
-return function(run, found)
+return function(keys, count, values, place, lives, lifeStep, found)
   local KEYS, ARGV, call, sub = KEYS, ARGV, redis.call, string.sub
-  local stored, stampFor = call('MGET', unpack(KEYS, run.keys + 1, run.keys + run.count)), require('stamping')()
+  local stored, stampFor = call('MGET', unpack(KEYS, keys + 1, keys + count)), require('stamping')
   local writes, w, left, renewed, life, stamp, covers = {0, 0}, 0, nil, {}, nil, nil, nil
-  for i = 1, run.count do
-    local key, value, old = KEYS[run.keys + i], ARGV[run.values + run.places[i]], found[i + 3]
-    if ARGV[run.life + (i - 1) * run.lifeStep] ~= life then
-      life = ARGV[run.life + (i - 1) * run.lifeStep]
+  for i = 1, count do
+    local key, value, old = KEYS[keys + i], ARGV[values + (place and place[i] or 1)], found[i + 3]
+    if ARGV[lives + (i - 1) * lifeStep] ~= life then
+      life = ARGV[lives + (i - 1) * lifeStep]
       stamp, covers = stampFor(life), {}
     end
     old = old and stored[i] == value and not renewed[key] and sub(old, #value + 1)

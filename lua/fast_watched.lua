@@ -46,7 +46,7 @@ return function(run, ops, found)
     if not (marks and redis.pcall('SET', key, value .. '+', 'NX', 'PX', life) or {}).ok then
       return false
     end
-    local stamp, addTerm, number = require('stamping')()(life), require('term'), tonumber(terms)
+    local stamp, addTerm, number = require('stamping')(life), require('term'), tonumber(terms)
     local expiry = sub(stamp, LAYOUT.STAMP_EXPIRY, LAYOUT.STAMP_EXPIRY_END)
     call('HSET', KEYS[1], key, '*gone=' .. gone .. middle .. time .. string.format(' watch=%.0f', number + 1) .. rest
       .. value .. stamp .. sub(stamp, 1, LAYOUT.STAMP_LENGTH_END) .. (expiry > needed and expiry or needed) .. '-', unpack(marks))

@@ -139,9 +139,15 @@ type Mode struct {
 	Beats uint64
 }
 
+// modeLetters stand for a Mode's flags. Without beats, only the digit of the life follows them.
+const (
+	modeLetters = "gebco"
+	modeLen     = len(modeLetters) + 1
+)
+
 // AppendNode ends a call, for a node whose Past has that digest.
 func AppendNode(b []byte, digest string, mode Mode) []byte {
-	letters := append(make([]byte, 0, 32), "gebco"...)
+	letters := append(make([]byte, 0, 32), modeLetters...)
 	for i, set := range []bool{mode.Guarded, mode.Evicts, mode.Believed, mode.Counts, mode.Called} {
 		if !set {
 			letters[i] = '-'

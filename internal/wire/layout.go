@@ -107,7 +107,7 @@ func Names() map[string]string {
 	numbers := map[string]int{
 		"KIND": len(tag) + 1, "TICKET_LEN": ticketLen, "CLIENT": arrivalDigits + 2, "CLIENT_END": ticketLen,
 		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
-		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "GUARDED": 'g', "BUDGET": budget,
+		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "MODE_LEN": modeLen, "GUARDED": 'g', "BUDGET": budget,
 		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
 		"LONG_ENTRY": int(LongEntry.Milliseconds()), "PAUSE": int(Pause.Milliseconds()), "TOPIC_LEN": topicLen, "BOARD_LEN": boardLen,
 	}

@@ -36,7 +36,7 @@ var trustVariants = []Variant{
 		alwaysAble, // That would keep the stray's guard off the nodes.
 	}},
 	{Name: "servers that stand in for Sentinels unchecked", Breaks: history.Exclusion, Topology: "sentinel", Faults: []string{"split a group"}, patches: []patch{
-		{"internal/node/servers.go", "s.standIn.doubt(g.noted); err != nil", "s.standIn.doubt(g.noted); false"},
+		{"internal/node/servers.go", "s.standIn.doubt(g.noted, s.leaseLasts); err != nil", "s.standIn.doubt(g.noted, s.leaseLasts); false"},
 	}},
 	{Name: "servers that never stand in for Sentinels", Breaks: history.Recovers, Topology: "sentinel", Faults: []string{"lose two Sentinels"}, patches: []patch{
 		{"internal/node/sentinel.go", "if doubt == nil {", "if doubt = errNotRedis; false {"},
