@@ -58,10 +58,11 @@ type attempt struct {
 	finished []*contexts // Of the leases that have ended since mu was locked.
 }
 
-func newAttempt(l *Spec, owner wire.Owner, signal chan struct{}) *attempt {
-	a := &attempt{lock: l, signal: signal, claim: claim.New(&l.Terms, &l.Part.View().Rule)}
+func (c *call) newAttempt() *attempt {
+	l := c.lock
+	a := &attempt{lock: l, signal: c.signal, claim: c.desk.Claim(&l.Terms, &l.Part.View().Rule)}
 	a.visit.Lease, a.first.attempt = a, a
-	l.Engine.register(a, owner)
+	l.Engine.register(a, c.owner)
 	return a
 }
 

@@ -21,12 +21,13 @@ type call struct {
 	engine   *Engine
 	values   context.Context // For the lease.
 	signal   chan struct{}
-	owner    wire.Owner // The latest attempt's.
-	attempt  *attempt   // Nil between two.
-	round    *Round     // The latest.
-	queued   bool       // The attempt may be in the nodes' queues.
-	followed bool       // It has waited behind another call of its client.
-	cutOff   bool       // Its latest round did not reach a majority.
+	desk     *claim.Desk // For one attempt after another.
+	owner    wire.Owner  // The latest attempt's.
+	attempt  *attempt    // Nil between two.
+	round    *Round      // The latest.
+	queued   bool        // The attempt may be in the nodes' queues.
+	followed bool        // It has waited behind another call of its client.
+	cutOff   bool        // Its latest round did not reach a majority.
 	resumes  *wire.Handle
 	began    time.Duration // Monotonic.
 	waiter   *waiter       // Nil unless it has had to wait.
@@ -60,12 +61,15 @@ func (l *Spec) run(ctx context.Context, now claim.Instant, strategy func(*call, 
 		return nil, ErrClosed
 	}
 	defer l.Engine.Busy.Done()
-	c := &call{lock: l, engine: l.Engine, values: ctx, signal: NewSignal(), backoff: time.Millisecond, owner: l.Engine.NewOwner(now), began: now.Mono}
+	c := l.Engine.spares.call()
+	c.lock, c.engine, c.values, c.backoff, c.owner, c.began = l, l.Engine, ctx, time.Millisecond, l.Engine.NewOwner(now), now.Mono
 	if err := strategy(c, ctx); err != nil {
 		c.withdraw()
 		return nil, err
 	}
-	return c.lease, nil
+	lease := c.lease
+	l.Engine.spares.keepCall(c)
+	return lease, nil
 }
 
 // send posts a round of the present attempt, starting one if there is none. With
@@ -73,7 +77,7 @@ func (l *Spec) run(ctx context.Context, now claim.Instant, strategy func(*call, 
 func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency panel.Urgency) *Round {
 	if c.attempt == nil {
 		c.owner, c.queued = c.owner.NextAttempt(), false
-		c.attempt = newAttempt(c.lock, c.owner, c.signal)
+		c.attempt = c.newAttempt()
 		c.attempt.mayShare = c.round == nil && c.lock.Kind != wire.Multi && verb != wire.Resume && !c.followed
 	}
 	a, now := c.attempt, c.engine.Now()

@@ -63,6 +63,7 @@ type Engine struct {
 	lines   line.Lines[*Lease]
 	demand  demand
 	clerk   clerk
+	spares  spares
 
 	mu       sync.Mutex
 	attempts map[attemptKey]*attempt // The latest of each lock call, and every one that is held.
@@ -107,7 +108,7 @@ func (e *Engine) Receive(from int, m wire.Message, trustedSince time.Duration, t
 		return
 	}
 	e.mu.Lock()
-	a := cmp.Or(e.attempts[attemptKey{m.Owner.Call(), m.Bucket}], e.attempts[attemptKey{m.Owner.Call(), ManyBuckets}])
+	a := cmp.Or(e.attempts[attemptKey{m.Owner.Call(), uint64(m.Bucket)}], e.attempts[attemptKey{m.Owner.Call(), ManyBuckets}])
 	e.mu.Unlock()
 	if a != nil {
 		a.receive(from, m, trustedSince, terms)
@@ -129,21 +130,21 @@ func (e *Engine) Enter() bool {
 }
 
 // attemptKey tells a client's lock calls apart. Those that share an owner have different buckets.
-type attemptKey struct {
-	call   uint64
-	bucket wire.Bucket
-}
+// It has no padding, which a map would hash slowly.
+type attemptKey struct{ call, bucket uint64 }
 
 // ManyBuckets is that of a MultiMutex, which shares its owner with no other call.
 const ManyBuckets = wire.Buckets
 
-func (a *attempt) key() attemptKey { return attemptKey{a.owner.Call(), a.lock.Bucket} }
+func (a *attempt) key() attemptKey { return attemptKey{a.owner.Call(), uint64(a.lock.Bucket)} }
 
 // register gives a that owner, and has messages for it find a.
 func (e *Engine) register(a *attempt, owner wire.Owner) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	delete(e.attempts, a.key())
+	if a.owner != (wire.Owner{}) {
+		delete(e.attempts, a.key())
+	}
 	a.owner = owner
 	e.attempts[a.key()] = a
 }

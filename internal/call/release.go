@@ -53,6 +53,7 @@ func (l *Lease) release() error {
 		r.Verb, r.Life, r.Heavy = wire.Hold, hold, true
 	}
 	gone := r.await(had)
+	defer engine.spares.keepSignal(r.Round)
 	if gone && until.After(engine.Now()) { // Later, the key may simply have expired.
 		return cmp.Or(lost, errGone)
 	}
@@ -73,7 +74,7 @@ type release struct {
 // waits on while the nodes that had the key may yet show it gone from a majority,
 // and reports that.
 func (r release) await(had claim.NodeSet) (gone bool) {
-	r.Signal = NewSignal()
+	r.Signal = r.lock.Engine.spares.signal()
 	r.postRelease()
 	_ = r.Await(context.Background(), func(votes claim.Tally) bool { // It cannot fail without a deadline.
 		missing := votes.No > 0 && r.Saying(wire.Gone)&had != 0

@@ -108,11 +108,11 @@ func (r *Round) Answer(nodes claim.NodeSet, answer voter.Answer) {
 			r.answers[i] = answer
 		}
 	}
-	after, eventful := r.Votes, r.answers != nil
+	after, eventful, signal := r.Votes, r.answers != nil, r.Signal
 	r.mu.Unlock()
 
 	if eventful || after.Decided() && !before.Decided() || after.Complete() {
-		node.Nudge(r.Signal)
+		node.Nudge(signal)
 	}
 	if r.listener != nil {
 		r.listener.counted(r, before, after)

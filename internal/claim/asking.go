@@ -4,7 +4,8 @@ package claim
 
 import "time"
 
-type asking struct {
+// Desk is what a claim needs only while it is asking. Its zero value is ready.
+type Desk struct {
 	offers []Offer // By node; meaningful while its deadline is live.
 	// The nodes that had a permit's seat when its latest census began, and those on which it has been counted.
 	reading, counted NodeSet

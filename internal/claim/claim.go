@@ -67,13 +67,14 @@ type Claim struct {
 	limited   []promise // The same that are cut short by a Limit; nil until one is.
 	owed      NodeSet   // The nodes that have lost their data, and have not had the key back.
 	sends     [2]send   // The latest acquires, which a hand-off may name.
-	asking    *asking   // Nil after that phase.
+	asking    *Desk     // Nil after that phase.
 	lease
 }
 
-// New returns a claim that no node has answered.
-func New(terms *Terms, rule *Rule) Claim {
-	return Claim{terms: terms, rule: rule, deadlines: make([]Instant, rule.Nodes), asking: &asking{offers: make([]Offer, rule.Nodes)}}
+// Claim returns one that no node has answered. The claim before it at this desk must have left the phase Asking.
+func (d *Desk) Claim(terms *Terms, rule *Rule) Claim {
+	*d = Desk{offers: append(d.offers[:0], make([]Offer, rule.Nodes)...)}
+	return Claim{terms: terms, rule: rule, deadlines: make([]Instant, rule.Nodes), asking: d}
 }
 
 // Follow changes the rule. What a lease has been promised stands, but it is

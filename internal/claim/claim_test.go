@@ -126,7 +126,7 @@ func TestLeaseLastsExactlyAsLongAsAMajorityInEveryOrder(t *testing.T) {
 		handOff("c hands off to another entry", 2, 7), gone("c lost it", 2),
 	}} {
 		orders(messages, 0, func(order []message) {
-			s := story{Claim: New(&terms, &Rule{Nodes: 3}), now: start}
+			s := story{Claim: new(Desk).Claim(&terms, &Rule{Nodes: 3}), now: start}
 			if fault := s.play(order); fault != "" {
 				var names []string
 				for _, m := range order {
@@ -145,7 +145,7 @@ func TestLeaseLastsExactlyAsLongAsAMajorityInEveryOrder(t *testing.T) {
 }
 
 func TestOneRenewalIsAskedForUntilItLeaves(t *testing.T) {
-	c := New(&terms, &Rule{Nodes: 3})
+	c := new(Desk).Claim(&terms, &Rule{Nodes: 3})
 	c.Confirm(start, First(3), Vote{Until: start.Add(terms.Validity), Offer: goodOffer})
 	c.Begin(start, 1)
 	planned := c.TakeEffects()
@@ -167,7 +167,7 @@ func TestOneRenewalIsAskedForUntilItLeaves(t *testing.T) {
 
 // The holder may have been told Until already, and an early end lets a rival in.
 func TestNewRuleDoesNotEndALeaseAtARefusalFromANodeThatItNeverHad(t *testing.T) {
-	c := New(&terms, &Rule{Nodes: 3})
+	c := new(Desk).Claim(&terms, &Rule{Nodes: 3})
 	c.Confirm(start, Only(1)|Only(2), Vote{Until: start.Add(terms.Validity), Offer: goodOffer})
 	c.Begin(start, 1)
 	c.Follow(&Rule{Nodes: 3, Needs: []Need{{Nodes: Only(0), Count: 1}}})
@@ -187,7 +187,7 @@ func TestNewcomersLeaseFollowsItsLimitUpToThePromiseAndEndsWithIt(t *testing.T) 
 	for name, c := range map[string]struct{ limitStops, want time.Duration }{
 		"the limit stops": {5 * time.Second, 5*time.Second + pause}, "it goes on": {time.Minute, ttl},
 	} {
-		lease, limit := New(&Terms{TTL: ttl, Fixed: true, Guard: ttl, Validity: ttl}, &Rule{Nodes: 1}), &movingLimit{start.Add(pause)}
+		lease, limit := new(Desk).Claim(&Terms{TTL: ttl, Fixed: true, Guard: ttl, Validity: ttl}, &Rule{Nodes: 1}), &movingLimit{start.Add(pause)}
 		lease.Confirm(start, Only(0), Vote{Until: start.Add(ttl), Offer: Offer{Fence: 1}, Limit: limit})
 		lease.Begin(start, ttl)
 		lasted := time.Duration(0)

@@ -12,7 +12,7 @@ var permitTerms = Terms{TTL: 20 * step, Guard: 30 * step, Validity: 20 * step, S
 
 type permit struct{ Claim }
 
-func newPermit() *permit { return &permit{New(&permitTerms, &Rule{Nodes: 5})} }
+func newPermit() *permit { return &permit{new(Desk).Claim(&permitTerms, &Rule{Nodes: 5})} }
 
 // grant is answered at once.
 func (p *permit) grant(sent Instant, nodes NodeSet, company Company) {
