@@ -23,7 +23,8 @@ return function(keys, names, whole, values, place, lives, lifeStep, found, repli
     if place or lifeStep == 1 or i == 1 then
       local itsValue, itsLife = ARGV[values + (place and place[op] or 1)], ARGV[lives + (op - 1) * lifeStep]
       stamp = itsLife == life and stamp
-      value, life, seat = itsValue, itsLife, stamp and itsValue == value and seat
+      seat = stamp and itsValue == value and seat
+      value, life = itsValue, itsLife
     end
     local result = not found[i + 3] and try('SET', key, value, 'NX', 'PX', life)
     if result and result.ok then
