@@ -154,23 +154,33 @@ func (l *Spec) takeCensus(s *census) {
 		s.Lapses[i], s.Gone = a.Reply.Lapses, max(s.Gone, a.Reply.Gone)
 		for _, holder := range a.Reply.Holders {
 			owner := holder.Owner.String()
-			s.Add(i, cmp.Or(heirs[owner], owner), int(holder.Weight))
+			if heirs[owner] == "" {
+				s.Add(i, owner, int(holder.Weight))
+			}
+			if heir := cmp.Or(heirs[owner], heirs[holder.Origin]); heir != "" {
+				s.Add(i, heir, int(holder.Weight))
+			}
 		}
 	}
 	engine.fences.observe(s.Gone)
 }
 
-// heirsIn returns an owner that has resumed each detached permit. While the nodes swap one for the other, the two
-// count as one permit: apart, they could be counted twice or not at all. Two that resume one permit both count.
+// heirsIn returns, for each detached permit that is being resumed, the new owner that has the most nodes. The seats of the
+// old owner and of all takers count as that one's: apart, the permit could be counted twice or not at all. Another
+// taker that may have a majority counts for itself too.
 func heirsIn(answers []voter.Answer) map[string]string {
-	heirs := map[string]string{}
+	heirs, nodes := map[string]string{}, map[string]int{}
 	for _, a := range answers {
 		if a.Reply == nil {
 			continue
 		}
 		for _, holder := range a.Reply.Holders {
-			if holder.Origin != "" {
-				heirs[holder.Origin] = holder.Owner.String()
+			if holder.Origin == "" {
+				continue
+			}
+			owner := holder.Owner.String()
+			if nodes[owner]++; nodes[owner] > nodes[heirs[holder.Origin]] {
+				heirs[holder.Origin] = owner
 			}
 		}
 	}
