@@ -88,6 +88,9 @@ local function spend(op)
     local taker, has = detached.taker(first, op.owner)
     local claimant = (has or releaser == '') and taker or releaser
     by = detached.seatFor({owner = claimant, names = op.names}, op.owner) and claimant or ''
+    if not taker and not seats.find(first, op.owner) then -- Its acquire may still come, and would take the name for its TTL.
+      require('revoke')({names = op.names, life = state.guard, details = {op.owner}})
+    end
   end
   detached.note(detached.about('u', first, op.owner), by .. dates.stamp(dates.lasting(op.life)))
   detached.forget(detached.about('s', first, op.owner))
