@@ -205,6 +205,11 @@ active [CLIENTS] proctype client() {
 			:: else -> next_phase(SPENDING)
 			fi
 
+		/* It may do so only once the third node has failed, which is a disturbance. */
+		:: phase[c] == RESERVING && COUNT(SAID_YES) == 1 && (COUNT(SAID_GONE) == 1 || disturbed) ->
+			printf("client %d has reserved what it can reach\n", c);
+			disturbed = true; next_phase(SPENDING)
+
 		:: phase[c] == SPENDING && N.answer[c] == 0 ->
 			printf("client %d spends on node %d\n", c, n);
 			spend(ATTEMPT(c));

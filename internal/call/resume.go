@@ -127,7 +127,7 @@ func (t *taker) release(ctx context.Context, f find) error {
 		err := t.round.Await(ctx, func(votes claim.Tally) bool {
 			return votes.Won() || votes.Lost() && (votes.Reached() || votes.Unreachable())
 		})
-		if reserved = t.round.Tally().Won(); reserved {
+		if reserved = t.round.Tally().Won() || t.hasNoRival(); reserved {
 			break
 		}
 		if undo(); err != nil {
@@ -153,6 +153,14 @@ func (t *taker) release(ctx context.Context, f find) error {
 	}
 	r.AwaitStragglers(ctx, l.Engine.Now())
 	return r.NoQuorum("released")
+}
+
+// hasNoRival reports that the call has reserved the lease on some nodes, and that those and the nodes without it are a
+// majority. No other taker can win then. A release goes on, or a node that is down would keep the name taken.
+func (t *taker) hasNoRival() bool {
+	r := t.round
+	reserved, lacking := r.Where(SaysYes), r.Saying(wire.Gone)
+	return (reserved|lacking).Count() >= r.Tally().Quorum() && !r.leavesNoMajority(lacking) && r.Saying(wire.Held) == 0
 }
 
 // newRound returns one for an operation of the call's own, which needs no vote.
