@@ -43,7 +43,7 @@ func TestAnotherClientResumesAHandleOnceAndReleases(t *testing.T) {
 
 			m := clients[1].MultiMutex(names)
 			WantDenied(t, m.TryLock, redlock.ErrHeld)
-			second := Obtain(t, resuming(m, " "+handle+"\n"))
+			second := Obtain(t, resuming(m, "\ufeff \""+handle+"\"\r\n"))
 			WantAfter(t, second, first)
 			WantDenied(t, resuming(m, handle), redlock.ErrLost)
 			Must(t, second.Extend(Bounded(t), time.Minute))
@@ -64,7 +64,6 @@ func TestOfSimultaneousResumesExactlyOneWins(t *testing.T) {
 	for round := range 20 {
 		name := fmt.Sprint("job ", round)
 		handle := detach(t, Obtain(t, clients[0].Mutex(name).Lock))
-		r.AwaitKey(name, true, r.All()...) // An acquire that a slow node runs after the resume would stay for its TTL.
 		var resumes []LockFunc
 		for _, client := range clients[1:] {
 			resumes = append(resumes, resuming(client.Mutex(name), handle))

@@ -90,9 +90,9 @@ func (r *runner) lock(ctx context.Context, options ...redlock.Option) (*redlock.
 	}
 	switch {
 	case r.given("resume") && r.given("permits"):
-		return r.client.Semaphore(r.name, r.permits, options...).Resume(ctx, r.handle)
+		return r.client.Semaphore(r.name, r.permits, options...).Resume(ctx, typedHandle(r.handle))
 	case r.given("resume"):
-		return r.client.Mutex(r.name, options...).Resume(ctx, r.handle)
+		return r.client.Mutex(r.name, options...).Resume(ctx, typedHandle(r.handle))
 	case r.shared:
 		return r.client.RWMutex(r.name, options...).RLock(ctx)
 	case r.given("permits"):

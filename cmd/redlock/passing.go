@@ -9,12 +9,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/call"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 func acquireCommand(s *settings) *cobra.Command {
@@ -37,6 +39,7 @@ Exits with 0, or:
   # With a key of your own, there is no handle to pass on:
   redlock acquire --ttl 30m --as "$CI_PIPELINE_ID" deploy`,
 		Args: cobra.MatchAll(arguments(1, 1), func(*cobra.Command, []string) error {
+			r.handle = typedHandle(r.handle)
 			if err := call.CheckKey(r.handle); err != nil && r.given("as") {
 				return fmt.Errorf("--as: %s", reword(err))
 			}
@@ -58,6 +61,12 @@ Exits with 0, or:
 	r.addLockFlags(cmd.Flags())
 	cmd.Flags().StringVar(&r.handle, "as", "", "use this `key` as the handle, such as the id of a job")
 	return cmd
+}
+
+// typedHandle takes off what a file or a shell adds to a key. A shell also cuts the line endings from
+// what acquire prints, so a key that kept them could not be given again.
+func typedHandle(text string) string {
+	return strings.TrimSpace(strings.TrimPrefix(text, wire.ByteOrderMark))
 }
 
 // leaveTaken takes the lock and prints its handle. After an error, it leaves no lock.
@@ -111,14 +120,17 @@ Exits with 0 if it has freed the lock, or:
   76  the lease was gone: it has expired, or its handle was used`,
 		Example: `  redlock release deploy "$handle"`,
 		Args: cobra.MatchAll(arguments(1, 2), func(_ *cobra.Command, args []string) error {
-			if len(args) == 1 {
+			switch {
+			case wire.IsHandle(args[0]) && (len(args) == 1 || !wire.IsHandle(args[1])):
+				return errors.New("the lock's name must come before the handle: redlock release NAME HANDLE")
+			case len(args) == 1:
 				return errors.New("the handle is missing: redlock release NAME HANDLE. To free a lock without it, use 'redlock unlock --force'")
 			}
 			return nil
 		}),
 		ValidArgsFunction: s.completeName,
 		RunE: s.withClient(func(ctx context.Context, client *redlock.Client, args []string) error {
-			return client.Release(ctx, args[0], args[1])
+			return client.Release(ctx, args[0], typedHandle(args[1]))
 		}),
 	}
 }

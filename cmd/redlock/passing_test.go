@@ -53,6 +53,23 @@ func TestAcquiredLockIsReleasedOnceAndOnEveryNode(t *testing.T) {
 	r.run(0, "acquire", "-n", "x").says("only 30s", "--ttl")
 }
 
+func TestHandleOrKeyWorksAsAFileOrAShellGivesIt(t *testing.T) {
+	r := embeddedRig(t)
+	longest := strings.Repeat("k", 1024)
+	for key, given := range map[string]string{"job 7\n": "job 7", "job 8": "\ufeffjob 8\r\n", longest + "\n": longest + " ", "-n": "-n"} {
+		r.acquire("--as", key)
+		r.run(0, "release", "--", "x", given)
+		r.acquire("--as", key)
+		r.run(0, "run", "--resume", given, "x", "--", "true")
+	}
+	r.run(64, "acquire", "--as", longest+"k", "x").says("1025 bytes")
+
+	handle := strings.TrimSpace(r.acquire())
+	r.run(64, "release", handle, "x").says("before the handle").omits(handle)
+	r.run(64, "release", handle).says("before the handle")
+	r.run(0, "release", "x", `"`+handle[:76]+"\r\n"+handle[76:]+`"`)
+}
+
 func TestResumedCommandHasThePermitAndItsOwnTTL(t *testing.T) {
 	r := embeddedRig(t)
 	handle, first := r.acquire("--permits", "3", "--weight", "2"), r.holder()

@@ -18,6 +18,8 @@ const (
 	HandlePrefix = "rlh1."
 	// MaxHandleLen is more than any handle has.
 	MaxHandleLen = 16 << 10
+	// ByteOrderMark begins a text file that some Windows programs have saved.
+	ByteOrderMark = "\ufeff"
 )
 
 // Handle is a detached lease. Its moments are on the detacher's wall clock, from 1970.
@@ -56,9 +58,9 @@ func (h *Handle) String() string {
 	return HandlePrefix + base64.RawURLEncoding.EncodeToString(text)
 }
 
-// bare returns text without the quotes around it, and without white space, which a handle never has.
+// bare returns text without the quotes or a byte order mark around it, and without white space, which a handle never has.
 func bare(text string) string {
-	return strings.Trim(strings.Join(strings.Fields(text), ""), "\"'`‘’“”")
+	return strings.Trim(strings.Join(strings.Fields(text), ""), "\"'`‘’“”"+ByteOrderMark)
 }
 
 // IsHandle reports whether text begins like a handle. Any other text is a key.
