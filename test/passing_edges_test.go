@@ -3,6 +3,7 @@ package test
 // Keys, Release and the roll call for detached leases, where time or a fault must be exact.
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -315,4 +316,74 @@ func TestReleaseWithAnotherNumberOfPartitionsIsRefused(t *testing.T) {
 	WantErr(t, err, redlock.ErrInvalid)
 	WantText(t, err, "artitions")
 	Must(t, producer.Release(Bounded(t), "job", handle))
+}
+
+func TestFenceRisesForAResumerWhoseClockIsBehind(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		producer := s.Connect(redlock.Config{TTL: LongSpan})
+		for _, kind := range []func(*SimulatedClient) passer{
+			func(c *SimulatedClient) passer { return c.Mutex("job") },
+			func(c *SimulatedClient) passer { return c.MultiMutex([]string{"a", "b"}) },
+			func(c *SimulatedClient) passer { return c.Semaphore("pool", 2) },
+		} {
+			worker := s.Connect(redlock.Config{})
+			worker.Machine.Step(-time.Minute)
+			Unlock(t, Lock(t, worker.Mutex("first")))
+			first := Obtain(t, kind(producer).TryLock)
+			WantRising(t, first, Obtain(t, resuming(kind(worker), detach(t, first))))
+		}
+	})
+}
+
+// The waiters were told that the name stays taken for long, and all but one of them rest.
+func TestRestingWaitersFollowAReleaseAndADeadResumer(t *testing.T) {
+	for how, wait := range map[string]time.Duration{"release": 0, "dead resumer": DefaultTTL} {
+		t.Run(how, func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				worker, waiter := s.Connect(redlock.Config{}), s.Connect(redlock.Config{})
+				handle := detachAs(t, Lock(t, worker.Mutex("job", lasting)), "key")
+				done := make(chan error)
+				const waiters = 5
+				for i := range waiters {
+					go func() {
+						done <- waiter.MultiMutex([]string{"job", fmt.Sprint("other ", i)}).Do(t.Context(), func(context.Context, *redlock.Lease) error { return nil })
+					}()
+				}
+				s.Pass(2 * DefaultTTL)
+				began := time.Now()
+				if wait == 0 {
+					Must(t, worker.Release(Bounded(t), "job", handle))
+				} else {
+					Obtain(t, resuming(worker.Mutex("job"), handle))
+					kill(worker)
+				}
+				for range waiters {
+					Must(t, <-done)
+				}
+				WantSpan(t, "the wait", time.Since(began), wait, wait+time.Second)
+			})
+		})
+	}
+}
+
+// Its holder no longer waits for anything, so a cycle that it was in is over.
+func TestDetachEndsADeadlockAndAResumedLeaseCanBeInOne(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		one, other := s.Connect(redlock.Config{TTL: LongSpan}), s.Connect(redlock.Config{})
+		wantCycles := func(want int) {
+			t.Helper()
+			s.Pass(3 * time.Second)
+			if cycles, err := one.Deadlocks(Bounded(t)); err != nil || len(cycles) != want {
+				t.Fatalf("got the cycles %v and %v, want %d", cycles, err, want)
+			}
+		}
+		a, b := Lock(t, one.Mutex("a")), Lock(t, other.Mutex("b"))
+		LockLater(context.WithoutCancel(a.Context()), one.Mutex("b"))
+		LockLater(b.Context(), other.Mutex("a"))
+		wantCycles(1)
+		handle := detach(t, a)
+		wantCycles(0)
+		LockLater(Obtain(t, resuming(one.Mutex("a"), handle)).Context(), one.Mutex("b"))
+		wantCycles(1)
+	})
 }

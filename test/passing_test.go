@@ -325,29 +325,3 @@ func TestResumedLockFollowsTheResumersTTLAndALeaderLeavesNoGap(t *testing.T) {
 		}
 	})
 }
-
-func TestHandlesOfTheLastReleaseAreResumedAndReleased(t *testing.T) {
-	deployments := map[string]func(*testing.T) []string{
-		"one server":    func(t *testing.T) []string { return StartGuarded(t, 1, RealNodes).Addrs() },
-		"three servers": func(t *testing.T) []string { return StartGuarded(t, 3, RealNodes).Addrs() },
-		"sentinel":      func(t *testing.T) []string { return StartGroups(t, calm(cluster.GroupOptions{})).Each.Addrs() },
-		"cluster":       func(t *testing.T) []string { return StartGroups(t, calm(cluster.GroupOptions{Shards: 1})).Each.Addrs() },
-	}
-	t.Parallel()
-	SideBySide(t, deployments, func(t *testing.T, start func(*testing.T) []string) {
-		settings := passingSettings(start(t))
-		settings.NoRestartGuard = true
-		old := released(t, settings)
-		resumed, freed := old.send(driver.Lock{Name: "resumed"}, ""), old.send(driver.Lock{Name: "freed"}, "")
-		old.lock(driver.Lock{Name: "last"}) // The process is killed, so its last request may miss a node.
-		old.stop()
-		worker := today(t, settings)
-		worker.lock(driver.Lock{Name: "converted"})
-		worker.wantTaken(freed.lock)
-		worker.must(freed.by(driver.Release))
-		worker.wantSpent(freed)
-		worker.wantTaken(resumed.lock)
-		worker.must(driver.Request{Op: driver.Unlock, Lease: worker.must(resumed.by(driver.Resume)).Lease})
-		worker.wantSpent(resumed)
-	})
-}

@@ -1,6 +1,6 @@
 package test
 
-// Clients of the last release of format 1, built from the repository's history and run as
+// Clients of earlier releases, built from the repository's history and run as
 // processes, and today's client behind the same requests.
 
 import (
@@ -23,39 +23,47 @@ import (
 	"github.com/redlock/redlock/test/driver"
 )
 
-// The first and the last release that stored format 1.
-const firstCommit, releasedCommit = "a996818", "301193b"
+// The first and the last release that stored format 1, and the first that stored format 2.
+const firstCommit, releasedCommit, secondFormatCommit = "a996818", "301193b", "0274e00"
 
-var errNoHistory = errors.New("this needs git, and commit " + releasedCommit + " in the history")
+var errNoHistory = errors.New("this needs git, and the earlier releases in the history")
 
-// releasedDir is where buildReleased has worked, if it has run. TestMain removes it.
+// releasedDir is where buildAt has worked, if it has run. TestMain removes it.
 var releasedDir string
 
-// buildReleased returns driver/serve, compiled against releasedCommit once for all tests.
-var buildReleased = sync.OnceValues(func() (program string, err error) {
-	archive, err := exec.Command("git", "-C", "..", "archive", "--format=zip", releasedCommit).Output()
+var makeReleasedDir = sync.OnceValue(func() (err error) {
+	releasedDir, err = os.MkdirTemp("", "redlock-released-")
+	return err
+})
+
+// builds has driver/serve by commit, compiled once for all tests.
+var builds = map[string]func() (string, error){
+	releasedCommit:     sync.OnceValues(func() (string, error) { return buildAt(releasedCommit) }),
+	secondFormatCommit: sync.OnceValues(func() (string, error) { return buildAt(secondFormatCommit) }),
+}
+
+func buildAt(commit string) (program string, err error) {
+	archive, err := exec.Command("git", "-C", "..", "archive", "--format=zip", commit).Output()
 	if err != nil {
-		return "", fmt.Errorf("%w: %w", errNoHistory, err)
+		return "", fmt.Errorf("%w: %s: %w", errNoHistory, commit, err)
 	}
 	source, err := zip.NewReader(bytes.NewReader(archive), int64(len(archive)))
-	if err != nil {
+	if err := errors.Join(err, makeReleasedDir()); err != nil {
 		return "", err
 	}
-	if releasedDir, err = os.MkdirTemp("", "redlock-released-"); err != nil {
+	dir := filepath.Join(releasedDir, commit)
+	theirs := filepath.Join(dir, "test", "driver")
+	if err := errors.Join(os.CopyFS(dir, source), os.RemoveAll(theirs), os.CopyFS(theirs, os.DirFS("driver"))); err != nil {
 		return "", err
 	}
-	theirs := filepath.Join(releasedDir, "test", "driver")
-	if err := errors.Join(os.CopyFS(releasedDir, source), os.RemoveAll(theirs), os.CopyFS(theirs, os.DirFS("driver"))); err != nil {
-		return "", err
-	}
-	program = filepath.Join(releasedDir, "serve.exe") // Windows needs the ending, and no other system minds.
+	program = filepath.Join(dir, "serve.exe") // Windows needs the ending, and no other system minds.
 	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", program, "./test/driver/serve")
-	build.Dir = releasedDir
+	build.Dir = dir
 	if output, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building commit %s: %w\n%s", releasedCommit, err, output)
+		return "", fmt.Errorf("building commit %s: %w\n%s", commit, err, output)
 	}
 	return program, nil
-})
+}
 
 // A party is a client of either version. It is stopped with its test.
 type party struct {
@@ -84,7 +92,12 @@ func today(t *testing.T, settings driver.Settings) party {
 // released is releasedCommit, in a process of its own. To stop it is to kill it.
 func released(t *testing.T, settings driver.Settings) party {
 	t.Helper()
-	program, err := buildReleased()
+	return releasedAt(t, releasedCommit, settings)
+}
+
+func releasedAt(t *testing.T, commit string, settings driver.Settings) party {
+	t.Helper()
+	program, err := builds[commit]()
 	if errors.Is(err, errNoHistory) {
 		SkipOutsideCI(t, err)
 	}
