@@ -44,15 +44,18 @@ function owed.bequeath(op)
   keep(values.clientOf(op.owner), table.concat(lines))
 end
 
--- Follows the end of a detached lease.
-function owed.settle(name, owner)
+-- Follows the end of a detached lease. All databases of a server share its channels, so only one that
+-- has had the lease, or has its client on the roll, may tell that client.
+function owed.settle(name, owner, had)
   local client = values.clientOf(owner)
   local note = redis.call('HMGET', state.key, noteOf(client))[1] or ''
   local at = string.find(note, owner .. name.bucket, 1, true)
   if at then
     keep(client, string.sub(note, 1, at - 1) .. string.sub(note, string.find(note, '\n', at, true) + 1, LAYOUT.STAMP_NODE - 1))
   end
-  require('names').tell(name, owner, 'spent')
+  if had or require('entries').read(client) then
+    require('names').tell(name, owner, 'spent')
+  end
 end
 
 return owed

@@ -83,12 +83,12 @@ end
 -- to know whether it is the one that has freed the lease, if any.
 local function spend(op)
   local first, digests, hold, releaser = op.names[1], op.details[1], tonumber(op.details[2]), op.details[3]
-  local by = detached.spentBy(first, op.owner)
+  local by, taker, has = detached.spentBy(first, op.owner), detached.taker(first, op.owner)
+  local had = taker or seats.find(first, op.owner)
   if not by then
-    local taker, has = detached.taker(first, op.owner)
     local claimant = (has or releaser == '') and taker or releaser
     by = detached.seatFor({owner = claimant, names = op.names}, op.owner) and claimant or ''
-    if not taker and not seats.find(first, op.owner) then -- Its acquire may still come, and would take the name for its TTL.
+    if not had then -- Its acquire may still come, and would take the name for its TTL.
       require('revoke')({names = op.names, life = state.guard, details = {op.owner}})
     end
   end
@@ -103,7 +103,7 @@ local function spend(op)
   -- Waiters are woken, and get no fence from here: a releaser need not be on the roll, so a roll call may not cover its clock.
   op.life, op.number = hold, nil
   release[hold > 0 and LAYOUT.HOLD or LAYOUT.RELEASE](op)
-  require('owed').settle(first, op.owner)
+  require('owed').settle(first, op.owner, had)
   return releaser ~= '' and by ~= releaser and {'gone'} or nil
 end
 

@@ -93,3 +93,21 @@ func TestObserverSeesNoGapWhileABareMajoritySwapsALeader(t *testing.T) {
 		awaitTerm(Obtain(t, resuming(election, handle)).Fence())
 	})
 }
+
+// All databases of a server share its channels, so the producer could hear that its lease is spent.
+func TestTakerInAnotherDatabaseLeavesADetachedLeaseItsGuard(t *testing.T) {
+	t.Parallel()
+	r, config := StartGuarded(t, 1, RealNodes), redlock.Config{TTL: LongSpan, RestartGuard: 2 * ShortSpan}
+	producer := r.Client(config)
+	Must(t, producer.Bootstrap(Bounded(t)))
+	AwaitRemembered(t, producer)
+	lease := Lock(t, producer.Mutex("job"))
+	handle := detach(t, lease)
+	stray := r.Client(redlock.Config{Nodes: []string{r.Node(0).Addr() + "/1"}, NoRestartGuard: true})
+	WantDenied(t, resuming(stray.Mutex("job"), handle), redlock.ErrLost)
+	Unlock(t, Lock(t, producer.Mutex("other")))
+	Must(t, r.Node(0).Snapshot())
+	Must(t, r.Node(0).RestartFromSnapshot())
+	awaitShown(t, producer, "job")
+	WantAfter(t, Obtain(t, resuming(producer.Mutex("job"), handle)), lease)
+}
