@@ -1,8 +1,14 @@
 package test
 
-// Handles on real servers, through events that lose nothing, and through an upgrade.
+// Handles on real servers, through events that lose nothing, through an upgrade, and in the queue example.
 
 import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/redlock/redlock"
@@ -124,6 +130,35 @@ func TestHandleIsUsedOnceBetweenTodaysClientAndAnEarlierOne(t *testing.T) {
 			c = old.send(driver.Lock{Name: string(op) + " first"}, "")
 			current.must(c.by(op))
 			old.wantRefused(c.by(driver.Resume), redlock.ErrLost)
+		}
+	})
+}
+
+func TestQueueExampleDoesEachJobOnceInAnotherProcess(t *testing.T) {
+	t.Parallel()
+	program := filepath.Join(t.TempDir(), "queue.exe")
+	if output, err := exec.Command("go", "build", "-C", "../examples", "-buildvcs=false", "-o", program, "./queue").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	SideBySide(t, plainDeployments, func(t *testing.T, start func(*testing.T) []string) {
+		nodes := start(t)
+		client, err := redlock.New(redlock.Config{Nodes: nodes, NodeTimeout: Patience})
+		Must(t, err)
+		Must(t, errors.Join(client.Bootstrap(Bounded(t)), client.Close()))
+		run := func(input []byte, args ...string) (output []byte, log string) {
+			var stderr strings.Builder
+			cmd := exec.CommandContext(Bounded(t), program, args...)
+			cmd.Env, cmd.Stdin, cmd.Stderr = append(os.Environ(), "REDLOCK_NODES="+strings.Join(nodes, ",")), bytes.NewReader(input), &stderr
+			if output, err = cmd.Output(); err != nil {
+				t.Fatalf("%v\n%s", err, &stderr)
+			}
+			return output, stderr.String()
+		}
+		for range 2 { // The worker has freed the orders.
+			jobs, _ := run(nil, "produce", "17", "18", "17")
+			if _, log := run(bytes.Repeat(jobs, 2), "work"); strings.Count(log, "shipping order") != 2 || strings.Count(log, "skipping job") != 2 {
+				t.Fatalf("for the jobs\n%sthe worker says\n%s", jobs, log)
+			}
 		}
 	})
 }
