@@ -4,6 +4,7 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,7 +34,7 @@ func wantListed(t *testing.T, client *redlock.Client, prefix string, want ...str
 	}
 }
 
-// listErrors returns what a List that must find nothing yields.
+// listErrors returns the error of each thing that List yields.
 func listErrors(ctx context.Context, client *redlock.Client, prefix string) (errs []error) {
 	for _, err := range client.List(ctx, prefix) {
 		errs = append(errs, err)
@@ -127,6 +128,25 @@ func TestListShowsLocksThatNobodyRenewsLongAfterTheGuard(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestListNeverLeavesOutAValidLeaseAfterTheRecordsAreLost(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		holder, reader := s.Connect(redlock.Config{}).Client, s.Connect(redlock.Config{}).Client
+		AwaitRemembered(t, holder)
+		Lock(t, holder.Mutex("fixed", redlock.WithFixedTTL(time.Hour)))
+		Lock(t, holder.Mutex("renewed"))
+		Obtain(t, holder.Semaphore("shared", 2).Lock)
+		Obtain(t, holder.Semaphore("shared", 2).Lock)
+		s.DoAll("DEL", "_redlock:fences")
+		for range 80 {
+			if errs := listErrors(Bounded(t), reader, ""); errors.Join(errs...) == nil && len(errs) != 3 {
+				t.Fatalf("List gave only %d locks, and no error", len(errs))
+			}
+			s.Pass(500 * time.Millisecond)
+		}
+		wantListed(t, reader, "", "fixed", "renewed", "shared")
+	})
 }
 
 // numberedNames are sorted.
