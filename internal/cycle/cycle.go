@@ -3,6 +3,7 @@ package cycle
 // The cycles in a picture, and which calls must fail to end them.
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
@@ -95,16 +96,46 @@ func callsAmong(vertices []*vertex) []*vertex {
 // ring with the calls before it and those that may not fail. So a ring loses one call, and every client picks the same.
 // It is not safe for concurrent use with other cycles of the picture.
 func (c *Cycle) Victims() (victims []wire.CallID) {
-	staying := slices.DeleteFunc(slices.Clone(c.vertices), func(v *vertex) bool { return v.call != nil && v.call.Breaks })
-	for _, v := range callsAmong(c.vertices) {
-		if !v.call.Breaks {
-			continue
-		}
-		if with := append(slices.Clip(staying), v); slices.ContainsFunc(knots(with), func(knot []*vertex) bool { return slices.Contains(knot, v) }) {
-			victims = append(victims, v.call.ID)
-		} else {
-			staying = with
+	mayFail := func(v *vertex) bool { return v.call != nil && v.call.Breaks }
+	staying := slices.DeleteFunc(slices.Clone(c.vertices), mayFail)
+	pending := slices.DeleteFunc(callsAmong(c.vertices), func(v *vertex) bool { return !mayFail(v) })
+	roles := rolesOf(c.vertices)
+	// Calls that close no ring together close none one by one. So they are tried in growing batches.
+	for size := 1; len(pending) > 0; {
+		batch := pending[:min(size, len(pending))]
+		inBatch := func(v *vertex) bool { return mayFail(v) && compare(v.call.ID, batch[0].call.ID) >= 0 }
+		switch with := slices.Concat(staying, batch); {
+		case !slices.ContainsFunc(slices.Concat(knots(with)...), inBatch):
+			staying, pending, size = with, pending[len(batch):], 2*len(batch)
+		case len(batch) > 1:
+			size = len(batch) / 2
+		default: // Every younger call with the same role would close the same ring.
+			closing := roles[batch[0]]
+			pending = slices.DeleteFunc(pending, func(v *vertex) bool {
+				if roles[v] == closing {
+					victims = append(victims, v.call.ID)
+				}
+				return roles[v] == closing
+			})
 		}
 	}
 	return victims
+}
+
+// role is the same for calls that wait at the same gates, and keep the same ones shut.
+type role struct{ waits, keeps string }
+
+func rolesOf(knot []*vertex) map[*vertex]role {
+	keeps, roles := map[*vertex][]byte{}, map[*vertex]role{}
+	for _, v := range knot {
+		for i, w := range v.next {
+			if keeps[w] = fmt.Appendf(keeps[w], "%p,", v); v.holders > 0 {
+				keeps[w] = append(keeps[w], v.owners[i].String()...)
+			}
+		}
+	}
+	for _, v := range callsAmong(knot) {
+		roles[v] = role{fmt.Sprint(v.next), string(keeps[v])}
+	}
+	return roles
 }

@@ -2,6 +2,7 @@ package cycle
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -43,7 +44,7 @@ func TestCyclesAndVictimsAgreeWithFollowingEveryWait(t *testing.T) {
 	for seed := range uint64(500) {
 		random, p := rand.New(rand.NewPCG(seed, 0)), Picture{}
 		callers := make([]caller, 2+random.IntN(30))
-		name := func() string { return strconv.Itoa(random.IntN(len(callers))) }
+		name := func() string { return strconv.Itoa(random.IntN(1 + len(callers)>>(seed%4))) }
 		var all, staying, wantStuck, wantVictims, gotStuck, gotVictims []int
 		for i := range callers {
 			c := caller{name(), []string{name(), name()}[:1+random.IntN(2)], random.IntN(5) > 0}
@@ -72,6 +73,37 @@ func TestCyclesAndVictimsAgreeWithFollowingEveryWait(t *testing.T) {
 	}
 	if victims < 500 {
 		t.Fatalf("there were only %d victims", victims)
+	}
+}
+
+func TestChoosingVictimsCostsInProportionToTheCalls(t *testing.T) {
+	// Each returns whether a call holds "a" and wants "b", or the other way round.
+	for name, isFirst := range map[string]func(i, calls int) bool{
+		"the youngest closes the ring": func(i, calls int) bool { return i < calls-1 },
+		"the younger half":             func(i, calls int) bool { return i < calls/2 },
+		"every other":                  func(i, _ int) bool { return i%2 == 0 },
+	} {
+		bytes := func(calls int) uint64 {
+			p, want := Picture{}, []int(nil)
+			for i := range calls {
+				if isFirst(i, calls) {
+					p.add(i, true, "a", "b")
+				} else {
+					p.add(i, true, "b", "a")
+					want = append(want, i)
+				}
+			}
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			victims := p.Cycles()[0].Victims()
+			if runtime.ReadMemStats(&after); !slices.Equal(appendArrivals(nil, victims), want) {
+				t.Fatalf("%s: %d calls fail, want %d", name, len(victims), len(want))
+			}
+			return after.TotalAlloc - before.TotalAlloc
+		}
+		if few, many := bytes(200), bytes(2000); many > 25*few {
+			t.Errorf("%s: it took %d bytes, and %d for ten times the calls", name, few, many)
+		}
 	}
 }
 
