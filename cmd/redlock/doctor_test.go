@@ -5,7 +5,9 @@ package main_test
 // The commands that look at the nodes: doctor and init.
 
 import (
+	"bytes"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -86,6 +88,29 @@ func TestDoctorGivesARemedyForEachFinding(t *testing.T) {
 	r.do(2, "REPLICAOF", "127.0.0.1", r.Node(4).Addr()[len("127.0.0.1:"):])
 	r.run(69, "doctor").prints(report.Nodes[0].Version, "2 of 5 nodes", "is a replica", "remedy:  give the address of an independent master",
 		"remedy:  set maxmemory-policy", "remedy:  allow the user SUBSCRIBE", "remedy:  grant the user INFO", "remedy:  check that it runs")
+}
+
+// hidingWriter renames the fields of INFO that tell of replication.
+type hidingWriter struct{ net.Conn }
+
+func (w hidingWriter) Write(reply []byte) (int, error) {
+	return w.Conn.Write(bytes.ReplaceAll(reply, []byte("master_replid"), []byte("hidden_replid")))
+}
+
+func TestDoctorWarnsOfAnOnlyNodeThatHidesItsReplication(t *testing.T) {
+	const problem = "hides its replication"
+	r := usedRig(t, 3)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { listener.Close() })
+	go accept(listener, r.Node(0).Addr(), func(near net.Conn) net.Conn { return hidingWriter{near} })
+	hiding := listener.Addr().String()
+	doctor := func(nodes ...string) *process {
+		return r.run(0, "doctor", "--no-restart-guard", fmt.Sprint("--prefix=", len(nodes), nodes[0]), "--nodes", strings.Join(nodes, ","))
+	}
+	doctor(hiding).prints(problem, "remedy:  compare run_id", "1 of 1 node")
+	doctor(r.Node(0).Addr()).omits(problem)
+	doctor(hiding, r.Node(1).Addr(), r.Node(2).Addr()).omits(problem)
 }
 
 func TestDoctorSaysToStopClientsOfAnOlderVersion(t *testing.T) {

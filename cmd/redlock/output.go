@@ -50,11 +50,50 @@ func (t table) withoutEmpty(headings ...string) table {
 	return t
 }
 
-func (t table) String() string { return strings.Join(t.lines(0), "\n") + "\n" }
+func (t table) String() string { return strings.Join(t.lines(squeeze{}), "\n") + "\n" }
 
-// lines aligns the cells by their width on a terminal. The widest of the loose columns are cut until all fit that width.
-func (t table) lines(width int, loose ...int) []string {
-	const gap, leastWidth = 2, 6
+const columnGap = 2
+
+// A squeeze says how a table is made to fit a terminal. The zero value leaves it whole.
+type squeeze struct {
+	width  int
+	needed int   // How many of the first columns must stay.
+	loose  []int // The columns that may be cut.
+}
+
+// apply returns the widths of the columns that stay. It leaves the last ones out before it makes a cell unreadable.
+func (s squeeze) apply(whole []int) (widths []int) {
+	const readable, least = 16, 6
+	cutTo := func(columns, least int) (fits bool) {
+		widths = slices.Clone(whole[:columns])
+		loose := slices.DeleteFunc(slices.Clone(s.loose), func(column int) bool { return column >= columns })
+		excess := columnGap*(columns-1) - s.width
+		for _, w := range widths {
+			excess += w
+		}
+		for ; excess > 0; excess-- {
+			widest := slices.MaxFunc(loose, func(a, b int) int { return widths[a] - widths[b] })
+			if widths[widest] <= least {
+				return false
+			}
+			widths[widest]--
+		}
+		return true
+	}
+	if s.width == 0 {
+		return whole
+	}
+	for columns := len(whole); columns > s.needed; columns-- {
+		if cutTo(columns, readable) {
+			return widths
+		}
+	}
+	cutTo(s.needed, least)
+	return widths
+}
+
+// lines aligns the cells by their width on a terminal.
+func (t table) lines(s squeeze) []string {
 	cells, widths := make([][]string, len(t)), make([]int, len(t[0]))
 	for i, row := range t {
 		for j, cell := range row {
@@ -62,19 +101,12 @@ func (t table) lines(width int, loose ...int) []string {
 			cells[i], widths[j] = append(cells[i], cell), max(widths[j], uniseg.StringWidth(cell))
 		}
 	}
-	excess := gap*(len(widths)-1) - width
-	for _, w := range widths {
-		excess += w
-	}
-	for ; width > 0 && excess > 0; excess-- {
-		widest := slices.MaxFunc(loose, func(a, b int) int { return widths[a] - widths[b] })
-		widths[widest] = max(widths[widest]-1, min(widths[widest], leastWidth))
-	}
+	widths = s.apply(widths)
 	lines := make([]string, len(t))
 	for i, row := range cells {
-		for j, cell := range row {
-			if cell = cut(cell, widths[j]); j < len(row)-1 {
-				cell += strings.Repeat(" ", max(widths[j]-uniseg.StringWidth(cell), 0)+gap)
+		for j, cell := range row[:len(widths)] {
+			if cell = cut(cell, widths[j]); j < len(widths)-1 {
+				cell += strings.Repeat(" ", max(widths[j]-uniseg.StringWidth(cell), 0)+columnGap)
 			}
 			lines[i] += cell
 		}
@@ -82,13 +114,32 @@ func (t table) lines(width int, loose ...int) []string {
 	return lines
 }
 
-// cut shortens printable text to a width on a terminal, and shows that it has.
+// cut shortens printable text to a width on a terminal. It takes out the middle, as names often differ only at the end.
 func cut(text string, width int) string {
 	const more = "..."
-	if uniseg.StringWidth(text) <= width {
+	left := uniseg.StringWidth(text)
+	if left <= width {
 		return text
 	}
-	return leading(leading(text, width-len(more))+more, width)
+	start := leading(text, (width-len(more))/2) + more
+	for state, room := -1, max(width-uniseg.StringWidth(start), 0); left > room && text != ""; {
+		var skipped int
+		_, text, skipped, state = uniseg.FirstGraphemeClusterInString(text, state)
+		left -= skipped
+	}
+	return leading(start+text, width)
+}
+
+// wrap breaks printable text into lines of a width, between words where it can.
+func wrap(text string, width int) (lines []string) {
+	for text != "" {
+		line := cmp.Or(leading(text, width), text)
+		if space := strings.LastIndexByte(text[:min(len(line)+1, len(text))], ' '); line != text && space > 0 {
+			line = text[:space]
+		}
+		lines, text = append(lines, line), strings.TrimLeft(text[len(line):], " ")
+	}
+	return lines
 }
 
 // leading returns the whole characters at the start of text that fit a width.

@@ -280,15 +280,18 @@ func serveTLS(r *rig, node string) string {
 	})
 	must(r.t, err)
 	r.t.Cleanup(func() { listener.Close() })
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			if far, err := net.Dial("tcp", node); err == nil {
-				go relay(near, far)
-				go relay(far, near)
-			}
-		}
-	}()
+	go accept(listener, node, func(near net.Conn) net.Conn { return near })
 	return listener.Addr().String()
+}
+
+// accept joins each connection, as wrap returns it, to a node.
+func accept(listener net.Listener, node string, wrap func(net.Conn) net.Conn) {
+	for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+		if far, err := net.Dial("tcp", node); err == nil {
+			go relay(wrap(near), far)
+			go relay(far, near)
+		}
+	}
 }
 
 func relay(to, from net.Conn) {

@@ -111,6 +111,18 @@ func TestTopAndDoctorShowADeadlockAsAlignedText(t *testing.T) {
 	r.run(0, "top", "other").prints("0 deadlocks")
 }
 
+func TestTopTellsLongNamesApartOnANarrowTerminal(t *testing.T) {
+	r := usedRig(t, 1)
+	client, label := r.client(), redlock.WithLabel("checkout-api-7d9f8b6c5d-x2x4z:1")
+	for i, name := range []string{"tenant:acme-corporation:stock:1001", "tenant:acme-corporation:stock:1002"} {
+		r.hold(name, label)
+		r.crowd(t.Context(), client, name, 2-i, label)
+	}
+	shell := r.shell().types("stty cols 80; " + binary + " top\n")
+	shell.shows("Most callers", "HOLDER\r", "tenant:", "...", ":1001", "checkout", "x2x4z:1", ":1002").types("q").status(0)
+	shell.types("stty cols 30; "+binary+" top\n").shows("3\r\ncallers waiting, 0 deadlocks", "CALLERS\r", ":1001", ":1002").types("q").status(0)
+}
+
 func TestTopIsLiveOnATerminalAndLeavesItAsItWas(t *testing.T) {
 	r := usedRig(t, 1)
 	shell := r.shell().types("TERM=xterm "+binary+" top --interval 0.1\n").shows("\x1b[?1049h", "0 names held")

@@ -85,17 +85,17 @@ func (d *demand) String() string {
 
 // tables returns their lines, with at most so many rows of each, and cut to a width unless that is 0.
 func (d *demand) tables(width, rows int) (lines []string) {
-	add := func(title string, t table, rows int, loose ...int) {
+	add := func(title string, t table, rows int, s squeeze) {
 		if len(t) == 1 {
 			return
 		}
 		if len(t)-1 > rows {
 			title, t = fmt.Sprintf("%s (%d of %d rows)", title, rows, len(t)-1), t[:1+rows]
 		}
-		lines = append(append(lines, "", title), t.lines(width, loose...)...)
+		lines = append(append(lines, "", title), t.lines(s)...)
 	}
 	const moreForDeadlocks = 10 // They matter most, and are of little use in part.
-	add("Deadlocks", d.Deadlocks.table(), rows+moreForDeadlocks, 1, 2, 3)
+	add("Deadlocks", d.Deadlocks.table(), rows+moreForDeadlocks, squeeze{width: width, needed: 4, loose: []int{1, 2, 3}})
 	for i, views := range [][]demandView{d.MostCallers, d.LongestWaits, d.OldestHolds} {
 		t := table{{"NAME", "CALLERS", "WAITED", "HELD", "KIND", "HOLDER", "NEXT"}}
 		for _, v := range views {
@@ -105,7 +105,7 @@ func (d *demand) tables(width, rows int) (lines []string) {
 			}
 			t.add(v.Name, strconv.Itoa(v.Callers), v.LongestWait.String(), v.OldestHold.String(), cmp.Or(kind, string(v.State)), v.Holder, v.Next)
 		}
-		add([]string{"Most callers", "Longest waits", "Oldest holds"}[i], t, rows, 0, 5, 6)
+		add([]string{"Most callers", "Longest waits", "Oldest holds"}[i], t, rows, squeeze{width: width, needed: 2, loose: []int{0, 5, 6}})
 	}
 	return lines
 }
@@ -115,14 +115,12 @@ func (d *demand) fit(width, height int) []string {
 	if d == nil {
 		return []string{cut("asking the nodes", width)}
 	}
-	head := []string{d.Time.Local().Format(time.TimeOnly) + "  " + d.headline() + "  (q quits)"}
 	const errorLines = 3
-	for rest := printable(d.Error); rest != "" && len(head) <= errorLines; {
-		line := cmp.Or(leading(rest, width), rest)
-		head, rest = append(head, line), rest[len(line):]
-	}
+	cause := wrap(printable(d.Error), width)
+	head := append(wrap(d.Time.Local().Format(time.TimeOnly)+"  "+d.headline()+"  (q quits)", width), cause[:min(len(cause), errorLines)]...)
 	var lines []string
-	for rows := height; rows > 0 && (lines == nil || len(lines) > height); rows-- {
+	longest := max(len(d.MostCallers), len(d.LongestWaits), len(d.OldestHolds), len(d.Deadlocks.table()))
+	for rows := min(height, longest); rows > 0 && (lines == nil || len(lines) > height); rows-- {
 		lines = slices.Concat(head, d.tables(width, rows))
 	}
 	lines = lines[:min(len(lines), height)]
