@@ -21,8 +21,14 @@ const (
 	patience = 20 * time.Second
 )
 
-// onBoth runs test with a client of three embedded nodes, and of three real ones.
-func onBoth(t *testing.T, nodeTimeout time.Duration, test func(*testing.T, *redlocktest.Cluster, *redlock.Client)) {
+// onEach runs test with a client of three nodes: on fake time, embedded and real.
+func onEach(t *testing.T, nodeTimeout time.Duration, test func(*testing.T, *redlocktest.Cluster, *redlock.Client)) {
+	t.Run("fake time", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			cluster := redlocktest.NewCluster(t, 3, redlocktest.WithPrefix(prefix))
+			test(t, cluster, cluster.NewClient(redlock.Config{NodeTimeout: nodeTimeout}))
+		})
+	})
 	for name, opts := range map[string][]redlocktest.Option{"embedded": nil, "real": {redlocktest.WithRealServers()}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -38,7 +44,7 @@ func onBoth(t *testing.T, nodeTimeout time.Duration, test func(*testing.T, *redl
 }
 
 func TestNewNodesVoteAndRevokeEndsALease(t *testing.T) {
-	onBoth(t, patience, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+	onEach(t, patience, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
 		lease, err := client.Mutex("job").TryLock(t.Context())
 		if err != nil {
 			t.Fatal(err)
@@ -76,7 +82,7 @@ func TestFaultCostsOneVoteUntilHealed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			onBoth(t, time.Second, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+			onEach(t, time.Second, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
 				fault(cluster, 1)
 				awaitVotes(t, client, true, false, true)
 				cluster.Heal(1)
@@ -88,7 +94,7 @@ func TestFaultCostsOneVoteUntilHealed(t *testing.T) {
 }
 
 func TestRestartedNodeIsGuarded(t *testing.T) {
-	onBoth(t, patience, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
+	onEach(t, patience, func(t *testing.T, cluster *redlocktest.Cluster, client *redlock.Client) {
 		cluster.Stop(2)
 		awaitVotes(t, client, true, true, false)
 		cluster.Restart(2)
