@@ -116,8 +116,11 @@ func (d *demand) fit(width, height int) []string {
 		return []string{cut("asking the nodes", width)}
 	}
 	const errorLines = 3
-	cause := wrap(printable(d.Error), width)
-	head := append(wrap(d.Time.Local().Format(time.TimeOnly)+"  "+d.headline()+"  (q quits)", width), cause[:min(len(cause), errorLines)]...)
+	head, cause := wrap(d.Time.Local().Format(time.TimeOnly)+"  "+d.headline(), width), wrap(printable(d.Error), width)
+	if hinted := head[len(head)-1] + "  (q quits)"; len(hinted) <= width {
+		head[len(head)-1] = hinted
+	}
+	head = append(head, cause[:min(len(cause), errorLines)]...)
 	var lines []string
 	longest := max(len(d.MostCallers), len(d.LongestWaits), len(d.OldestHolds), len(d.Deadlocks.table()))
 	for rows := min(height, longest); rows > 0 && (lines == nil || len(lines) > height); rows-- {
