@@ -207,7 +207,7 @@ func TestLeaseGrantedOnTrialOutlivesALoss(t *testing.T) {
 		s := StartGuarded(t, l.nodes, RealNodes)
 		l.prepare(s)
 		lease := Lock(t, s.Client(roomy).Mutex("job")) // A new server's trial is a second longer than its guard.
-		if l.nodes == 1 { // A newcomer's lease is too short to outlive a failover. Several nodes remember nobody while on trial.
+		if l.nodes == 1 {                              // A newcomer's lease is too short to outlive a failover. Several nodes remember nobody while on trial.
 			AwaitRenewal(t, lease, time.Now().Add(Pause+ShortTTL))
 		}
 		l.strike(s)
