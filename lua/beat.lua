@@ -2,9 +2,8 @@
 -- says so from now on: another client's beats must not hide it before this client has vetted again.
 
 return function(stored)
-  local BEAT = 5 -- The ms between two beats, at least. A beat costs as much as several acquires.
-  local age = require('now') - (stored and string.match(stored, '^%d+') or 0)
-  if age < BEAT and age >= -1 then -- Vet rounds its time up.
+  local early = (stored and tonumber(string.sub(stored, -13)) or 0) - require('now')
+  if early > 0 and early <= LAYOUT.BEAT + 1 then -- Vet rounds its time up. More means that the clock was set back.
     return true
   end
   local state = require('state')

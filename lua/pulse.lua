@@ -1,8 +1,11 @@
 -- The pulse shows whether the data has been put back to an older copy of itself, while the server ran on. The copy has
 -- the right record, so only what lies outside the data can tell: the server's counts of commands, and the clients' memory.
 --
--- It is "<time> <beats> <FLUSHALLs> <FLUSHDBs> <loads> <time of the last load, or 0>". Each beat adds 1, and notes the
--- counts, which are "-" where a script may not read them. A load is a RESTORE or a SWAPDB.
+-- It is "<time> <beats> <FLUSHALLs> <FLUSHDBs> <loads> <time of the last load, or 0> <when the next is due>". Each beat
+-- adds 1, and notes the counts, which are "-" where a script may not read them. A load is a RESTORE or a SWAPDB.
+--
+-- A beat costs as much as several acquires. So a busy node takes one in each LAYOUT.BEAT ms, and a quiet one saves up
+-- for those of a burst. An older copy can then go unnoticed only if it is of a busy node, and younger than that period.
 --
 -- A load may be of other keys, and a neighbour that loads all day must cost one guard, not one for each key. So only the
 -- first of a run counts. Until the run has been quiet for a guard, the crowds have the beats too, so a load of either key shows.
@@ -12,7 +15,7 @@
 
 return function(stored, now, guard, seen, asksAgain)
   local values = require('value')
-  local beats, wipes, flushes, loads, loadedAt = string.match(stored or '', '^%d+ (%d+) (%S+) (%S+) (%S+) (%d+)')
+  local beats, wipes, flushes, loads, loadedAt, due = string.match(stored or '', '^%d+ (%d+) (%S+) (%S+) (%S+) (%d+) (%d+)')
   local info = (wipes ~= '-' or asksAgain) and redis.pcall('INFO', 'commandstats')
   local loading = loadedAt and loadedAt ~= '0'
   local wentBack = loading and redis.pcall('ZREM', KEYS[2], '~' .. beats) == 0 or tonumber(beats or '0') < seen
@@ -41,5 +44,6 @@ return function(stored, now, guard, seen, asksAgain)
   if loadedAt ~= '0' then
     redis.pcall('ZADD', KEYS[2], '0', '~' .. beats)
   end
-  return table.concat({values.time(now), beats, wipes or '-', flushes or '-', loads or '-', loadedAt}, ' '), wentBack
+  due = values.time(math.min(math.max(tonumber(due or '0'), now - LAYOUT.BURST * LAYOUT.BEAT), now) + LAYOUT.BEAT)
+  return table.concat({values.time(now), beats, wipes or '-', flushes or '-', loads or '-', loadedAt, due}, ' '), wentBack
 end

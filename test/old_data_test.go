@@ -4,17 +4,18 @@ package test
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
 )
-
-// betweenBeats is longer than a node goes without looking at its pulse. A copy that is younger can go unnoticed.
-const betweenBeats = 10 * time.Millisecond
 
 func deleteEveryKey(s *Servers) {
 	for _, key := range s.Keys(0) {
@@ -26,7 +27,6 @@ func dump(s *Servers) cluster.Backup {
 	s.T.Helper()
 	backup, err := cluster.Dump(s.Node(0))
 	Must(s.T, err)
-	time.Sleep(betweenBeats)
 	return backup
 }
 
@@ -129,7 +129,6 @@ func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
 	restoreOnly := func(key string) func(*Servers) func() {
 		return func(s *Servers) func() {
 			payload := s.Do(0, "DUMP", key)
-			time.Sleep(betweenBeats)
 			return func() { s.Do(0, "RESTORE", key, 0, payload, "REPLACE") }
 		}
 	}
@@ -147,7 +146,6 @@ func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
 		lease := Lock(t, holder.Mutex("job"))
 		links.Partition()
 		restore()
-		time.Sleep(betweenBeats)
 		WantKeptOut(t, lease, s.Client(redlock.Config{}).Mutex("job").TryLock, redlock.ErrNoQuorum)
 	})
 }
@@ -171,4 +169,35 @@ func TestHolderThatFindsAHigherFenceInItsPlaceStopsAtOnce(t *testing.T) {
 	AwaitLoss(t, lease)
 	WantErr(t, context.Cause(lease.Context()), redlock.ErrLost)
 	Must(t, rival.Err())
+}
+
+// A beat reads INFO, which costs as much as several locks.
+func TestBusyNodeTakesFewBeatsAndAQuietOneAlwaysOne(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client := s.ConnectMany(1, nearby)[0]
+		beatsIn := func(locks int) int {
+			before := beatsOf(s)
+			for range locks {
+				Unlock(t, TryLock(t, client.Mutex("job")))
+			}
+			return beatsOf(s) - before
+		}
+		beatsIn(200)
+		if beats := beatsIn(200); beats > 200/5 {
+			t.Errorf("200 locks in about 0.4 s took %d beats", beats)
+		}
+		s.Pass(2 * time.Second)
+		if beats := beatsIn(50); beats < 50 {
+			t.Errorf("50 locks after a rest took only %d beats", beats)
+		}
+	})
+}
+
+func beatsOf(s *Simulation) int {
+	s.T.Helper()
+	pulse, err := redis.String(s.Do(0, "HGET", "_redlock:fences", "~pulse"), nil)
+	Must(s.T, err)
+	beats, err := strconv.Atoi(strings.Fields(pulse)[1])
+	Must(s.T, err)
+	return beats
 }

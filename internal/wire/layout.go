@@ -90,6 +90,8 @@ const (
 	MaxPermits = 10000
 	// budget is how much a script may do for crowds, in units of a few microseconds.
 	budget = 320
+	// beat is the ms between two beats of a busy node's pulse, and burst how many a quiet one saves up.
+	beat, burst = 20, 100
 )
 
 // Bucket is which of the fence marks a name has.
@@ -107,7 +109,7 @@ func Names() map[string]string {
 	numbers := map[string]int{
 		"KIND": len(tag) + 1, "TICKET_LEN": ticketLen, "CLIENT": arrivalDigits + 2, "CLIENT_END": ticketLen,
 		"ARRIVAL_LEN": arrivalDigits, "WAITER_LEN": arrivalDigits + attemptDigits,
-		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "MODE_LEN": modeLen, "GUARDED": 'g', "BUDGET": budget,
+		"FENCE_LEN": fenceDigits, "BUCKET_LEN": len(meta) + bucketDigits, "BUCKET_COUNT": Buckets, "RUN_LEN": runLen, "MODE_LEN": modeLen, "BEAT": beat, "BURST": burst, "GUARDED": 'g', "BUDGET": budget,
 		"ENTRY_LIFE": int(EntryLife.Milliseconds()), "SHAKEN_FOR": int(Quiet.Milliseconds()), "MAX_PERMITS": MaxPermits,
 		"LONG_ENTRY": int(LongEntry.Milliseconds()), "PAUSE": int(Pause.Milliseconds()), "TOPIC_LEN": topicLen, "BOARD_LEN": boardLen,
 	}
