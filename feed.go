@@ -232,11 +232,10 @@ func (f *feed) termsBefore(ctx context.Context, l *look, found watch.Place) []wa
 	ctx, cancel := context.WithTimeout(ctx, termPatience)
 	defer cancel()
 	for more := true; more && ctx.Err() == nil && f.log.Open(reached); more = l.behind != 0 {
+		node.Nudge(f.changed) // This look can take a later change's alarm away, and what it finds is not shown.
 		l = f.post(wire.Look{Number: f.log.NextLook(), HoldersOnly: l.HoldersOnly, Silent: l.Silent})
 		_ = l.Await(ctx, func(votes claim.Tally) bool { // A term that is not proven in time is left out.
-			if f.readLogs() || l.behind != 0 {
-				node.Nudge(f.changed) // It may have read later terms too.
-			}
+			f.readLogs()
 			return votes.Complete() || !f.log.Open(reached)
 		})
 	}

@@ -3,7 +3,7 @@
 -- Each new exclusive holder is added to a log, which a watcher reads when it looks. A look can also leave an alarm,
 -- which sends one message at the next change and is then gone. A change rings only the first alarms, and the looks
 -- that follow ring the rest. In the crowd:
---   l  <owner><expiry><number of its last look><the first term that this read><the first that it did not>
+--   l  <owner><expiry><number of its last look><the first term that this read><the first that it did not><its alarm's count>
 --   t  <number><flags><time><seat>    a term of the log
 --   v  <turns><owner>                 an alarm for a change of the holder
 --   w  <changes><owner>               an alarm for any change
@@ -111,21 +111,21 @@ local function find(name, owner)
   return own, dead
 end
 
--- Removes a watcher's entry and its alarm. One that is due goes when it rings.
-local function remove(name, numbers, entry)
+-- Removes a watcher's entry and its alarm, which may be due.
+local function remove(name, entry)
   crowd.remove(entry)
   for letter in string.gmatch(name.letters, '[vw]') do
-    crowd.remove(name.record.id .. letter .. time(numbers[letter]) .. sub(entry, LAYOUT.MEMBER, LAYOUT.ENTRY_OWNER_END))
+    crowd.remove(name.record.id .. letter .. sub(entry, -DIGITS) .. sub(entry, LAYOUT.MEMBER, LAYOUT.ENTRY_OWNER_END))
   end
 end
 
 -- Stores a look that has read the terms in that span.
 local function enter(op, name, numbers, old, from, to)
   for _, entry in ipairs(old) do
-    remove(name, numbers, entry)
+    remove(name, entry)
   end
   local letter, record = sub(op.details[2], 1, 1) == 'h' and 'v' or 'w', name.record
-  local look = time(tonumber(op.details[1])) .. time(from) .. time(to)
+  local look = time(tonumber(op.details[1])) .. time(from) .. time(to) .. time(numbers[letter])
   crowd.add(crowd.start(name, 'l') .. op.owner .. time(name.now + op.life) .. look)
   if sub(op.details[2], 2, 2) ~= 's' then
     crowd.add(crowd.start(name, letter) .. time(numbers[letter]) .. op.owner)
@@ -168,7 +168,7 @@ function watch.leave(op, name)
   if not own then
     return
   end
-  remove(name, numbers, own)
+  remove(name, own)
   if not crowd.between(name, 'l', '', '~', '1')[1] then
     numbers.ends = 0
     write(name, numbers)
