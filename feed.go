@@ -42,7 +42,7 @@ type feed struct {
 
 	// Guarded by feeds.mu.
 	viewers map[*viewer]struct{}
-	asking  time.Duration // When the present step began, monotonic; or Never between two.
+	asking  time.Duration // When the present step began, monotonic. Between two it is vacancyEnds.
 	latest  uint64        // The number of the latest step's look.
 	echoed  claim.NodeSet // The nodes whose messages have come since.
 
@@ -54,6 +54,9 @@ type feed struct {
 	shown     *scene
 	lastSole  wire.Holder   // The latest exclusive holder that it has shown.
 	unsettled time.Duration // Since when, monotonic, it has had nothing to show; or Never.
+	// vacancyEnds is when a gap after a leader stops being brief; or Never, once a look has followed that or a leader is shown.
+	// A look is due then, since in a crowd the message of the next leader can come later.
+	vacancyEnds time.Duration
 }
 
 // look is one Watch on all nodes.
@@ -68,7 +71,10 @@ func (f *feed) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		least, most := f.step(ctx)
 		f.end()
-		f.pause(ctx, least, most)
+		if f.vacancyEnds != claim.Never {
+			most = min(most, f.vacancyEnds-c.engine.Now().Mono)
+		}
+		f.pause(ctx, min(least, most), most)
 	}
 	r := part.NewRound(c.engine.Now(), f.op())
 	r.Signal = call.NewSignal()
@@ -142,7 +148,10 @@ func (f *feed) begin() wire.Look {
 	case <-f.changed:
 	default:
 	}
-	f.asking, f.latest, f.echoed, f.rest = now, details.Number, 0, 0
+	f.asking, f.latest, f.echoed, f.rest = min(now, f.vacancyEnds), details.Number, 0, 0
+	if f.vacancyEnds <= now {
+		f.vacancyEnds = claim.Never
+	}
 	for v := range f.viewers {
 		v.firstLook, details.HoldersOnly = cmp.Or(v.firstLook, details.Number), details.HoldersOnly && !v.waiters
 	}
@@ -153,7 +162,7 @@ func (f *feed) begin() wire.Look {
 func (f *feed) end() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.asking = claim.Never
+	f.asking = f.vacancyEnds
 	for v := range f.viewers {
 		node.Nudge(v.signal)
 	}
@@ -244,8 +253,13 @@ func (f *feed) termsBefore(ctx context.Context, l *look, found watch.Place) []wa
 
 // show gives a scene to the viewers that were there for that look.
 func (f *feed) show(s *scene, look uint64) {
-	changed := !s.equals(f.shown)
+	changed, wasLed := !s.equals(f.shown), f.shown != nil && f.shown.leader() != Leader{}
 	f.shown, f.lastSole, s.at = s, cmp.Or(s.sole, f.lastSole), f.lock.Engine.Now().Mono
+	if s.err != nil || s.leader() != (Leader{}) {
+		f.vacancyEnds = claim.Never
+	} else if wasLed {
+		f.vacancyEnds = s.at + briefVacancy
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s.asked = f.asking

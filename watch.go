@@ -138,7 +138,8 @@ func (l *lock) view(ctx context.Context, waiters bool) (*viewer, error) {
 		life, stop := context.WithCancel(c.engine.Life)
 		f = &feed{
 			feeds: fs, lock: l, id: id, stop: stop, changed: call.NewSignal(), heard: call.NewSignal(),
-			log: watch.NewLog(len(c.dialers)), viewers: map[*viewer]struct{}{}, asking: claim.Never, unsettled: claim.Never, began: c.engine.Now().Mono,
+			log: watch.NewLog(len(c.dialers)), viewers: map[*viewer]struct{}{}, began: c.engine.Now().Mono,
+			asking: claim.Never, unsettled: claim.Never, vacancyEnds: claim.Never,
 		}
 		fs.byName[l.Name], fs.byID[id] = f, f
 		c.engine.Busy.Go(func() { f.run(life) })

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock"
 	. "github.com/redlock/redlock/internal/lab/harness"
@@ -220,4 +223,46 @@ func TestOldTermsLeaveTheLogOfANameThatIsStillWatched(t *testing.T) {
 			t.Errorf("the crowd has %d members, and had %d before", s.Crowds(0), idle)
 		}
 	})
+}
+
+// In a crowd the message of the next leader can come late, as the alarms ring in turn.
+func TestObserverWhoseMessageIsLateLeavesOutABriefVacancy(t *testing.T) {
+	for _, vacancy := range []time.Duration{5 * time.Millisecond, 45 * time.Millisecond} {
+		t.Run(vacancy.String(), func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				election, observer := s.Connect(redlock.Config{}).Election("job"), s.Connect(redlock.Config{})
+				first := Obtain(t, campaign(election, "first"))
+				next, stop := iter.Pull(observer.Election("job").Observe(t.Context()))
+				defer stop()
+				next()
+				s.Pass(time.Second)
+				Unlock(t, first)
+				s.Pass(vacancy)
+				observer.DropMessages()
+				Obtain(t, campaign(election, "second"))
+				if got, _ := next(); got.Value != "second" {
+					t.Errorf("got %+v", got)
+				}
+			})
+		})
+	}
+}
+
+func TestAlarmsThatCannotBeSentDoNotPileUp(t *testing.T) {
+	t.Parallel()
+	s := Start(t, 1, RealNodes)
+	s.DoAll("ACL", "SETUSER", "deaf", "on", "nopass", "~*", "resetchannels", "+@all")
+	deaf := s.Connect(redlock.Config{Credentials: func(context.Context, string) (string, string, error) { return "deaf", "", nil }})
+	w := spectate(t, deaf, "free")
+	for range 3 {
+		lease := Lock(t, labelled(deaf, "holder"))
+		w.sees(Patience, "holder")
+		Unlock(t, lease)
+		w.sees(Patience, "free")
+	}
+	members, err := redis.Strings(s.Do(0, "ZRANGE", "_redlock:crowds", 0, -1), nil)
+	Must(t, err)
+	if alarms := regexp.MustCompile(`(?m)^\d{13}w`).FindAllString(strings.Join(members, "\n"), -1); len(alarms) != 1 {
+		t.Errorf("one watcher has %d alarms", len(alarms))
+	}
 }
