@@ -17,17 +17,21 @@ local queue = {}
 
 local beats, listeners = {}, {} -- By client.
 
+local function joinedAt(member) return tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END)) end
+local function expiryOf(member) return tonumber(sub(member, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) end
+local function isLong(member) return expiryOf(member) > joinedAt(member) + LAYOUT.LONG_ENTRY end
+
 -- An entry lives for a few seconds by itself, and then until its expiry while its client sends heartbeats.
--- One that a snapshot or a replica has brought may be of a call that has ended.
+-- One that a snapshot or a replica has brought may be of a call that has ended. No guard outlasts a long one.
 local function isLive(name, member, owner)
-  if state.called and sub(member, LAYOUT.ENTRY_MARK, LAYOUT.ENTRY_MARK) ~= state.mark then
+  if sub(member, LAYOUT.ENTRY_MARK, LAYOUT.ENTRY_MARK) ~= state.mark and (state.called or isLong(member)) then
     return false
-  elseif name.now - tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END)) <= ENTRY_LIFE then
+  elseif name.now - joinedAt(member) <= ENTRY_LIFE then
     return true
   end
   local client = values.clientOf(owner)
   beats[client] = beats[client] or dates.noted('b' .. client) or 0
-  return beats[client] > 0 and tonumber(sub(member, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END)) >= name.now
+  return beats[client] > 0 and expiryOf(member) >= name.now
 end
 
 -- Reports whether the owner's client is subscribed. PUBLISH's own count would include
@@ -77,13 +81,11 @@ function queue.walk(name, before, after, visit)
   end
 end
 
--- A long entry may have outlived its call: a snapshot has brought it back, or it came after its release.
+-- A long entry may have outlived its call, if it came after its release.
 -- So when it is all that keeps a rival out, it is cut short and its waiter must ask again.
 local function challenge(name, waiter)
   local member = waiter.member
-  local joined = tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END))
-  local expiry = tonumber(sub(member, LAYOUT.ENTRY_EXPIRY, LAYOUT.ENTRY_EXPIRY_END))
-  if expiry > math.max(joined + LAYOUT.LONG_ENTRY, name.now + ENTRY_LIFE) and name.now > joined + UNDOUBTED then
+  if isLong(member) and expiryOf(member) > name.now + ENTRY_LIFE and name.now > joinedAt(member) + UNDOUBTED then
     crowd.remove(member)
     crowd.add(sub(member, 1, LAYOUT.ENTRY_EXPIRY - 1) .. time(name.now + ENTRY_LIFE) .. sub(member, LAYOUT.ENTRY_EXPIRY_END + 1))
     names.tell(name, waiter.owner, 'wake')
@@ -162,7 +164,7 @@ local function handOff(name, waiter, fence, floor)
   local member, value, owner = waiter.member, waiter.value, waiter.owner
   local wall = tonumber(sub(member, LAYOUT.ENTRY_WALL, LAYOUT.ENTRY_WALL_END))
   -- All nodes must give the same time of grant, so that is the caller's clock, and the whole seconds by which the two differ.
-  local ahead = wall + name.now - tonumber(sub(member, LAYOUT.ENTRY_NODE, LAYOUT.ENTRY_NODE_END)) - state.wall
+  local ahead = wall + name.now - joinedAt(member) - state.wall
   local since, terms = time(state.wall + 1000 * math.floor(ahead / 1000 + 0.5)), queue.terms(name, value)
   local granted = sub(value, 1, LAYOUT.FENCE - 1) .. fence .. ':' .. since .. sub(value, LAYOUT.SINCE_END + 1)
   seats.extend(name, granted, owner, tonumber(sub(member, LAYOUT.ENTRY_TTL, LAYOUT.ENTRY_TTL_END)), nil, wall)

@@ -74,6 +74,20 @@ func TestCallersBehindAHotNameKeepTheirPlaces(t *testing.T) {
 	for name, event := range map[string]func(*Simulation, *SimulatedClient){
 		"for minutes":          func(s *Simulation, _ *SimulatedClient) { s.Pass(5 * time.Minute) },
 		"without any messages": func(_ *Simulation, client *SimulatedClient) { client.DropMessages() },
+		"after a cut from each node in turn": func(s *Simulation, client *SimulatedClient) {
+			for _, link := range client.Machine.Links() {
+				link.Partition()
+				s.Pass(15 * time.Second) // The node removes its entries.
+				link.Heal()
+				s.Pass(5 * time.Second)
+			}
+		},
+		"after a restart of each node in turn": func(s *Simulation, _ *SimulatedClient) {
+			for _, i := range s.All() {
+				Must(s.T, s.Node(i).Restart())
+				s.Pass(5 * time.Second)
+			}
+		},
 		"after a freeze": func(s *Simulation, client *SimulatedClient) {
 			client.Machine.Pause()
 			s.Pass(15 * time.Second) // The nodes remove its entries.
@@ -157,5 +171,50 @@ func TestCallersBehindAHotNameLeaveTheQueuesWhenTheyAreCutOff(t *testing.T) {
 			}
 			return true
 		})
+	})
+}
+
+// A frozen client is on the roll, so no roll call ends the guard and drops the old entries.
+func TestLongEntriesThatASnapshotBringsBackKeepNobodyOut(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client, rival, frozen := s.Connect(redlock.Config{}), s.Connect(redlock.Config{}), s.Connect(redlock.Config{})
+		Lock(t, frozen.Mutex("idle"))
+		holder := Lock(t, rival.Mutex("hot"))
+		Lock(t, rival.Mutex("other"))
+		s.Enqueue(t.Context(), client.Mutex("other")) // It keeps the heartbeat going.
+		ctx, giveUp := context.WithCancel(t.Context())
+		for i := range 30 {
+			s.Enqueue(ctx, withHot(client, fmt.Sprint("own", i)))
+		}
+		s.Pass(askedTwice)
+		for _, i := range s.All() {
+			Must(t, s.Node(i).Snapshot())
+		}
+		giveUp()
+		s.Pass(time.Second)
+		frozen.Machine.Pause()
+		defer frozen.Machine.Wake()
+		for _, i := range s.All() {
+			Must(t, s.Node(i).RestartFromSnapshot())
+		}
+		s.Pass(2 * DefaultTTL)
+		_ = holder.Unlock(t.Context()) // It may have ended during the guard.
+		s.Pass(time.Second)
+		TryLock(t, rival.Mutex("hot"))
+	})
+}
+
+func TestCallersBehindAHotNameHideNoDeadlock(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client, rival := s.Connect(redlock.Config{}), s.Connect(redlock.Config{})
+		hot, mine := Lock(t, rival.Mutex("hot")), Lock(t, client.Mutex("mine"))
+		queueInTurn(s, client)
+		s.Enqueue(redlock.NewContext(t.Context(), mine), withHot(client, "last"))
+		s.Pass(time.Minute)
+		s.Enqueue(redlock.NewContext(t.Context(), hot), rival.Mutex("mine"))
+		s.Pass(3 * time.Second)
+		if cycles, err := rival.Deadlocks(t.Context()); err != nil || len(cycles) != 1 {
+			t.Errorf("got %+v, %v; want one cycle", cycles, err)
+		}
 	})
 }
