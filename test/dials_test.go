@@ -15,6 +15,7 @@ import (
 	"github.com/redlock/redlock"
 	"github.com/redlock/redlock/internal/lab/cluster"
 	. "github.com/redlock/redlock/internal/lab/harness"
+	"github.com/redlock/redlock/internal/node"
 )
 
 // idleAfter is how long after its last call a client that is on no roll begins to back off.
@@ -98,8 +99,9 @@ func TestIdleClientsBackOffWhileTheMasterIsDown(t *testing.T) {
 		}
 		time.Sleep(window)
 		for size, board := range crowds {
-			if dials, most := int(board.dials.Load()), size*mostAttempts*o.perLook; dials > most {
-				t.Errorf("%d idle clients dialled %d times in %v, want at most %d", size, dials, window, most)
+			dials, most := int(board.dials.Load()), size*mostAttempts*o.perLook
+			if t.Logf("%d idle clients dialled %d times in %v", size, dials, window); dials > most {
+				t.Errorf("want at most %d", most)
 			}
 		}
 
@@ -124,7 +126,17 @@ func quietestCheckIns(board *switchboard, wanted int64) (dials int64) {
 	return dials
 }
 
-func TestCheckInDialsTwiceWhateverTheSizeOfTheGroup(t *testing.T) {
+// judgesOf returns the addresses of the Sentinels, or of the masters of a Cluster but the one that has the locks.
+func judgesOf(t *testing.T, group *cluster.Group) (addrs []string) {
+	for _, m := range group.Members() {
+		if (m.Shard < 0) == (len(group.Sentinels()) > 0) && m != masterOf(t, group, homeSlot) {
+			addrs = append(addrs, m.Addr())
+		}
+	}
+	return addrs
+}
+
+func TestCheckInDialsOnlyTheMasterAndTheListedAddresses(t *testing.T) {
 	t.Parallel()
 	SideBySide(t, map[string]cluster.GroupOptions{
 		"3 Sentinels": calm(sentinelGroup),
@@ -132,14 +144,16 @@ func TestCheckInDialsTwiceWhateverTheSizeOfTheGroup(t *testing.T) {
 		"12 shards":   calm(cluster.GroupOptions{Shards: 12}),
 	}, func(t *testing.T, options cluster.GroupOptions) {
 		const most, own = 5 * 2, 2 // A fifth check-in may reach into the time. The client's own connections are to the master.
-		g, _ := startGroup(t, options, steady)
-		judges, board := int64(max(options.Shards, 3)), new(switchboard)
-		client := g.Client(board.carry(steady))
+		g, group := startGroup(t, options, steady)
+		unlisted, board, config := int64(max(options.Shards, 3)-1), new(switchboard), steady
+		config.Nodes = []string{entryOf(options, judgesOf(t, group)[:1])}
+		client := g.Client(board.carry(config))
 		lease := Lock(t, client.Mutex("job"))
-		if dials := quietestCheckIns(board, most); dials == 0 || dials > most {
-			t.Errorf("%d dials in four check-ins, want 1 to %d", dials, most)
+		dials := quietestCheckIns(board, most)
+		if t.Logf("%d dials in four check-ins", dials); dials == 0 || dials > most {
+			t.Errorf("want 1 to %d", most)
 		}
-		Eventually(t, "one connection to each judge is open", func() bool { return board.open.Load() == own+judges })
+		Eventually(t, "one connection to each other judge is open", func() bool { return board.open.Load() == own+unlisted })
 		Unlock(t, lease)
 		Eventually(t, "the idle client has closed them", func() bool { return board.open.Load() == own })
 		Lock(t, client.Mutex("job"))
@@ -157,6 +171,7 @@ func TestLeaseOutlivesJudgesConnectionsThatWereDroppedInSilence(t *testing.T) {
 		g, group := startGroup(t, options, steady)
 		board, master := new(switchboard), masterOf(t, group, homeSlot).Addr()
 		config := board.carry(steady)
+		config.Nodes = []string{entryOf(options, judgesOf(t, group)[:1])}
 		toJudges := config.Dial
 		config.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
 			if addr == master {
@@ -178,15 +193,7 @@ func TestKeptConnectionsDoNotHideThatAnAddressLeadsToAnotherGroup(t *testing.T) 
 	t.Parallel()
 	SideBySide(t, calmGroups, func(t *testing.T, options cluster.GroupOptions) {
 		g := StartGroups(t, options, options)
-		judges := func(group *cluster.Group) (addrs []string) {
-			for _, m := range group.Members() {
-				if (m.Shard < 0) == (options.Shards == 0) && m != masterOf(t, group, homeSlot) {
-					addrs = append(addrs, m.Addr())
-				}
-			}
-			return addrs
-		}
-		old, next := judges(g.Each[0]), judges(g.Each[1])
+		old, next := judgesOf(t, g.Each[0]), judgesOf(t, g.Each[1])
 		for name, listed := range map[string][]string{"an alias": {"group.test:1"}, "a member": old[:1], "several members": old} {
 			board := new(switchboard)
 			board.routes.Store("group.test:1", old[0])
@@ -208,13 +215,34 @@ func TestKeptConnectionsDoNotHideThatAnAddressLeadsToAnotherGroup(t *testing.T) 
 			})
 			Must(t, client.Close())
 		}
+	})
+}
 
-		board := new(switchboard)
-		client := g.Client(board.carry(redlock.Config{RestartGuard: ShortSpan, NoRestartGuard: true, Nodes: []string{entryOf(options, old)}}))
-		Lock(t, client.Mutex("job"))
-		time.Sleep(time.Second)
-		board.routes.Store(old[1], next[1]) // Only one of them.
-		AwaitFinding(t, client, 0, "belong to different groups")
+// A new client that reaches only the moved address would lock in the other group.
+func TestVeryNextSurveySeesThatOneListedAddressHasMoved(t *testing.T) {
+	t.Parallel()
+	SideBySide(t, calmGroups, func(t *testing.T, options cluster.GroupOptions) {
+		g := StartGroups(t, options, options)
+		listed, next := judgesOf(t, g.Each[0])[:2], judgesOf(t, g.Each[1])
+		for _, moved := range listed {
+			board := new(switchboard)
+			address, err := node.ParseAddress(entryOf(options, listed))
+			Must(t, err)
+			dialer := &node.Dialer{Address: address, Timeout: Patience, Keep: Patience, Dial: board.carry(redlock.Config{}).Dial}
+			t.Cleanup(dialer.Close)
+			connect := func() error {
+				time.Sleep(Promptly) // The last survey is over, and too old to be used again.
+				conn, err := dialer.Connect(t.Context(), homeSlot, 0)
+				if err == nil {
+					conn.Close()
+				}
+				return err
+			}
+			Must(t, connect())
+			Must(t, connect())
+			board.routes.Store(moved, next[0])
+			WantText(t, connect(), "belong to different groups")
+		}
 	})
 }
 
@@ -241,8 +269,9 @@ func TestShortLivedClientsSendNoScriptThatTheNodeHas(t *testing.T) {
 		return int(board.sent.Load())
 	}
 	for _, clients := range []int{1, 10} {
-		if sent := sentBy(clients); sent > clients*mostBytes {
-			t.Errorf("%d clients sent %d bytes, want at most %d each", clients, sent, mostBytes)
+		sent := sentBy(clients)
+		if t.Logf("%d clients sent %d bytes", clients, sent); sent > clients*mostBytes {
+			t.Errorf("want at most %d each", mostBytes)
 		}
 	}
 	s.Do(0, "SCRIPT", "FLUSH")

@@ -68,7 +68,6 @@ type group struct {
 
 	kept   kept
 	unused *time.Timer // Closes them.
-	turn   int         // Picks the listed member to dial.
 
 	known   opinion           // From the latest survey in which a majority agreed, or else from the first.
 	knownAt time.Time         // When that survey began.

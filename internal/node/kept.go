@@ -9,10 +9,9 @@ package node
 //
 //   - Every judge answers, and all describe the same judges and masters as in the last survey. A failover needs
 //     a majority of those judges, and a judge that is replaced shows in what its peers say.
-//   - New connections find the same. That shows an address which now leads to another group, while the old one runs on.
-//     Each survey dials every alias, such as a balancer or a name that the group does not use. If the Address has
-//     none, it dials one of the listed members, each in turn. So a move of only some of those shows a few surveys later.
-//     Until then it gives no second master, as a client that hears two groups at its addresses uses neither.
+//   - New connections find the same at every address that the Address lists, and at every other that may be a balancer.
+//     A new client starts from the listed ones, and may hear only one of them. So none is ever left out: it could
+//     lead to another group by now, while the old one runs on.
 //
 // At any other answer, or a late one, they are all closed, and the survey begins again with new connections only. That also
 // replaces those which were dropped in silence. The master itself is always checked over a new connection: see Look.
@@ -35,13 +34,13 @@ func (k kept) close() {
 	}
 }
 
-// keep holds conn for the survey after s, if that begins within Dialer.Keep. It needs group.mu.
+// keep holds conn for the survey after s, if that begins within Dialer.Keep and addr is not listed. It needs group.mu.
 func (d *Dialer) keep(s *survey, addr string, conn *Conn) {
 	g := &d.group
 	if conn == nil {
 		return
 	}
-	if s != g.latest || g.kept[addr] != nil {
+	if s != g.latest || g.kept[addr] != nil || addr == d.Address.Addr || slices.Contains(d.Address.More, addr) {
 		conn.Close()
 		return
 	}
@@ -99,7 +98,7 @@ type recheck struct {
 }
 
 // planRecheck takes the kept connections. It closes them and returns nil, unless
-// all judges have answered the last survey promptly on those, and everybody has agreed. It needs group.mu.
+// all judges have answered the last survey promptly, and everybody has agreed. It needs group.mu.
 func (d *Dialer) planRecheck(last *survey) *recheck {
 	spare := d.group.takeKept()
 	defer spare.close()
@@ -108,27 +107,18 @@ func (d *Dialer) planRecheck(last *survey) *recheck {
 	}
 	first := last.opinions[0]
 	r := &recheck{gist: first.gist(), kept: kept{}, patience: min(last.slowest+leastGrace, d.Timeout/4)}
-	var listed []string
-	heard := map[string]bool{}
 	for _, o := range last.opinions {
 		switch {
 		case r.gist == "" || o.gist() != r.gist:
 			return nil
-		case spare[o.at] == nil || !last.isAtHome(o):
+		case spare[o.at] != nil && last.isAtHome(o):
+			r.kept[o.at] = spare[o.at]
+		case !slices.Contains(r.dials, o.at):
 			r.dials = append(r.dials, o.at)
-		default:
-			r.kept[o.at], heard[o.self] = spare[o.at], true
-		}
-		if o.listed {
-			listed = append(listed, o.at)
 		}
 	}
-	if len(listed) == 0 || first.count(func(m Member) bool { return m.judge && !heard[m.id] }) > 0 {
+	if len(r.kept) == 0 || first.count(func(m Member) bool { return m.judge && !last.answered(m.id) }) > 0 {
 		return nil
-	}
-	if slices.Sort(listed); !slices.ContainsFunc(listed, func(addr string) bool { return r.kept[addr] == nil }) {
-		d.group.turn++
-		r.dials = append(r.dials, listed[d.group.turn%len(listed)])
 	}
 	for addr := range r.kept {
 		delete(spare, addr)
@@ -152,9 +142,7 @@ func (r *recheck) run(ctx context.Context, d *Dialer) map[string]answer {
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if conn != nil || r.kept[addr] == nil {
-			answers[addr] = answer{a.opinion, conn}
-		}
+		answers[addr] = answer{a.opinion, conn}
 	}
 	for addr, conn := range r.kept {
 		asking.Go(func() { ask(addr, conn) })
