@@ -66,8 +66,8 @@ func longestScriptIn(s *Servers, work func()) (most int) {
 func wantGrowth(t *testing.T, what string, size, times int, count func(s *Servers, size int) int) {
 	t.Helper()
 	few, many := count(Start(t, 1, RealNodes), size), count(Start(t, 1, RealNodes), 10*size)
-	if few == 0 || many > times*few {
-		t.Errorf("%s: %d for %d and %d for %d, want at most %d times as many", what, few, size, many, 10*size, times)
+	if t.Logf("%s: %d for %d and %d for %d", what, few, size, many, 10*size); few == 0 || many > times*few {
+		t.Errorf("want at most %d times as many", times)
 	}
 }
 
@@ -112,14 +112,15 @@ func queueReaders(s *Servers, count int, ttl time.Duration) (admit func()) {
 
 func TestDeadClientsPermitsAreAllFreeAfterTheirTTL(t *testing.T) {
 	t.Parallel()
-	const permits = 1000
-	s := Start(t, 1, RealNodes)
-	takePermits(t, s.Connect(redlock.Config{}), permits+1, 1, LongSpan) // So the semaphore lives on.
-	heavy := s.Connect(redlock.Config{}).Semaphore("job", permits+1, redlock.WithWeight(750))
-	dieWithPermits(s, permits+1, permits)
-	WantDenied(t, heavy.TryLock, redlock.ErrHeld)
-	time.Sleep(ShortSpan + Promptly) // Asking meanwhile would help to clear the dead holders away.
-	Obtain(t, heavy.TryLock)
+	SideBySide(t, map[string]int{"100": 100, "1000": 1000}, func(t *testing.T, permits int) {
+		s := Start(t, 1, RealNodes)
+		takePermits(t, s.Connect(redlock.Config{}), permits+1, 1, LongSpan) // So the semaphore lives on.
+		heavy := s.Connect(redlock.Config{}).Semaphore("job", permits+1, redlock.WithWeight(permits*3/4))
+		dieWithPermits(s, permits+1, permits)
+		WantDenied(t, heavy.TryLock, redlock.ErrHeld)
+		time.Sleep(ShortSpan + Promptly) // Asking meanwhile would help to clear the dead holders away.
+		Obtain(t, heavy.TryLock)
+	})
 }
 
 func TestWriterUnlocksToManyReadersInShortScripts(t *testing.T) {
@@ -160,17 +161,17 @@ func TestForceUnlockIsNearlyIdleWhileDeadHoldersRunOut(t *testing.T) {
 		dieWithPermits(s, holders, holders)
 		WantHeld(t, client.Mutex("job"))
 		got := commandsIn(s, func() { Must(t, client.ForceUnlock(Bounded(t), "job")) })
-		if most := perHolder*holders + forWaiting; got > most {
-			t.Errorf("%d commands for %d holders, want at most %d", got, holders, most)
+		if t.Logf("%d commands for %d holders", got, holders); got > perHolder*holders+forWaiting {
+			t.Errorf("want at most %d", perHolder*holders+forWaiting)
 		}
 	})
 }
 
 func TestPermitsCostLittleAlsoWhenClientsDisagreeOnTheSize(t *testing.T) {
 	t.Parallel()
-	const clients, callers, rounds, hold = 20, 200, 3, 5 * time.Millisecond
+	const clients, rounds, hold = 20, 3, 5 * time.Millisecond
 	const most = 100 // About 45, and up to 70 on a busy machine, where more waiters ask again.
-	perGrant := func(sizes ...int) int {
+	perGrant := func(callers int, sizes ...int) int {
 		s := Start(t, 1, RealNodes)
 		peers := s.Peers(clients)
 		for _, peer := range peers {
@@ -190,7 +191,10 @@ func TestPermitsCostLittleAlsoWhenClientsDisagreeOnTheSize(t *testing.T) {
 			})
 		}) / (callers * rounds)
 	}
-	if same, mixed := perGrant(10), perGrant(10, 12); max(same, mixed) >= most || mixed > same*3/2 {
-		t.Errorf("%d commands a grant with one size and %d with two, want about the same and under %d", same, mixed, most)
+	for _, callers := range []int{40, 400} {
+		same, mixed := perGrant(callers, 10), perGrant(callers, 10, 12)
+		if t.Logf("%d callers: %d commands a grant with one size and %d with two", callers, same, mixed); max(same, mixed) >= most || mixed > same*3/2 {
+			t.Errorf("want about the same and under %d", most)
+		}
 	}
 }

@@ -86,7 +86,17 @@ func TestIdleClientDialsSeldomButAtOnceForACall(t *testing.T) {
 	calls := map[string]func(*testing.T, *redlock.Client) error{
 		"TryLock": func(t *testing.T, c *redlock.Client) error { _, err := c.Mutex("job").TryLock(t.Context()); return err },
 		"Inspect": func(t *testing.T, c *redlock.Client) error { _, err := c.Inspect(t.Context(), "job"); return err },
-		"Health":  func(t *testing.T, c *redlock.Client) error { _, err := c.Health(t.Context()); return err },
+		"List": func(t *testing.T, c *redlock.Client) error {
+			for _, err := range c.List(t.Context(), "") {
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		"Deadlocks":   func(t *testing.T, c *redlock.Client) error { _, err := c.Deadlocks(t.Context()); return err },
+		"ForceUnlock": func(t *testing.T, c *redlock.Client) error { return c.ForceUnlock(t.Context(), "other") },
+		"Health":      func(t *testing.T, c *redlock.Client) error { _, err := c.Health(t.Context()); return err },
 	}
 	for name, call := range calls {
 		t.Run(name, func(t *testing.T) {
