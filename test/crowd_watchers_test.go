@@ -266,3 +266,29 @@ func TestAlarmsThatCannotBeSentDoNotPileUp(t *testing.T) {
 		t.Errorf("one watcher has %d alarms", len(alarms))
 	}
 }
+
+// A newcomer cannot count on a grant that comes after the pause. That is no reason to doubt a read in the same batch.
+func TestLeaderIsKnownToACandidateWhoseAnswersAreSlow(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		leader := s.Connect(redlock.Config{})
+		Obtain(t, campaign(leader.Election("job"), "first"))
+		leader.Machine.Pause() // So it remembers nobody.
+		defer leader.Machine.Wake()
+		client := s.Connect(redlock.Config{NodeTimeout: LongSpan})
+		Lock(t, client.Mutex("own"))
+		s.Pass(time.Second)
+		_, err := client.Election("job").Leader(t.Context()) // After this check-in, reads leave at once.
+		Must(t, err)
+		for _, link := range client.Machine.Links() {
+			link.Partition()
+			time.AfterFunc(Pause+Promptly, link.Heal)
+		}
+		for i := range 3 { // The first leaves alone.
+			LockLater(t.Context(), client.Mutex(jobName(i)))
+			s.Pass(time.Microsecond)
+		}
+		if got, err := client.Election("job").Leader(t.Context()); err != nil || got.Value != "first" {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	})
+}

@@ -222,6 +222,10 @@ func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) 
 			v.verifiedAt = max(v.verifiedAt, b.sent.Mono)
 		}
 		doubt, terms := v.doubt(b.sent, now, b.locks), v.terms(b.locks)
+		readDoubt := doubt // What takes no lock needs less than the locks that share its batch.
+		if doubt != nil && b.locks {
+			readDoubt = v.doubt(b.sent, now, false)
+		}
 		v.answeredAlone = v.answeredAlone || b.locks && doubt != nil && errors.Is(doubt.Cause, ErrAlone)
 		v.mu.Unlock()
 		if doubt == nil && terms.Limit == nil && b.is(run) && !slices.ContainsFunc(reports, func(fields []string) bool { return fields != nil }) {
@@ -231,6 +235,9 @@ func (v handler) Answer(requests []*Request, reports [][]string, repeated bool) 
 		b.hear(v.Index, mixed, terms.Era, func() {
 			for i, r := range run {
 				answer := Answer{Doubt: doubt, Repeated: repeated, Terms: terms}
+				if !r.Locks {
+					answer.Doubt = readDoubt
+				}
 				if i < len(reports) && reports[i] != nil {
 					answer.parse(reports[i])
 				}
