@@ -1,12 +1,12 @@
 -- A client's heartbeat, which keeps its queue entries alive, and one cheap look at many names that it awaits.
 -- The detail has each waiter's arrival and attempt, in the order of the names.
--- The reply lists the place of each one that should ask again, from 0.
+-- The reply lists the place of each one that should ask again, from 0. It is "far" for a lone waiter that is far back.
 -- With several details it changes the client's board instead.
 
 local values, dates = require('value'), require('dates')
 
 local sub = string.sub
-local LOOK_COST, FRONT = 10, 3
+local LOOK_COST, FRONT = 10, 8
 
 -- A waiter should ask if it is no longer in line, as after a hand-off that went unheard, or if it could be granted.
 local function worthAsking(name, owner)
@@ -41,7 +41,7 @@ return function(op, from, count)
       local waiter = sub(waiters, (i - 1) * LAYOUT.WAITER_LEN + 1, i * LAYOUT.WAITER_LEN)
       local owner = sub(waiter, 1, LAYOUT.ARRIVAL_LEN) .. ':' .. client .. ':' .. sub(waiter, LAYOUT.ARRIVAL_LEN + 1)
       if kept and count == 1 and isFarBack(KEYS[from], owner) then -- Hundreds of clients may each await this one name.
-        return nil
+        return {'far'}
       end
       name = name and name.key == KEYS[from + i - 1] and name or op.open(from + i - 1)
       reply[#reply + 1] = worthAsking(name, owner) and values.digits(i - 1) or nil

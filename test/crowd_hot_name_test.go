@@ -218,3 +218,22 @@ func TestCallersBehindAHotNameHideNoDeadlock(t *testing.T) {
 		}
 	})
 }
+
+func TestClientsFarBackInLineCostLessAndKeepTheirPlaces(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		holder := Lock(t, s.Connect(redlock.Config{}).Mutex("hot"))
+		clients := s.ConnectMany(12, 0)
+		var calls []<-chan Result
+		for _, client := range clients {
+			calls = append(calls, s.Enqueue(t.Context(), client.Mutex("hot")))
+		}
+		first, last := clients[0].Writes(), clients[11].Writes()
+		s.Pass(DefaultTTL)
+		first, last = clients[0].Writes()-first, clients[11].Writes()-last
+		if t.Logf("the first has made %d writes, and the last %d", first, last); last > first*2/3 {
+			t.Error("want far fewer from the last")
+		}
+		Unlock(t, holder)
+		wantServedInOrder(s, calls)
+	})
+}

@@ -24,6 +24,9 @@ const (
 
 	peekPage  = 128 // Names in one operation.
 	peekPages = 16  // In one pollInterval.
+
+	// farPause is the time between looks for a lone waiter that is far back in line. Those ahead notice a free name.
+	farPause = 3 * PollInterval
 )
 
 // leastPause keeps what all waiters together ask of the nodes below a fixed rate.
@@ -73,18 +76,24 @@ func (p *Partition) trailerLife(trailing int) time.Duration {
 
 // heartbeat runs until no name is awaited.
 func (p *Partition) heartbeat() {
+	var far *line.Wait // The only one of the last heartbeat, if that was far back.
 	for last := p.Engine.Now(); p.Engine.Pause(context.Background(), PollInterval) == nil; {
 		now := p.Engine.Now()
 		waits, awaiting := p.awaited.Due(now.Mono, peekPages*peekPage)
 		if !awaiting {
 			return
 		}
-		if waits == nil {
+		if len(waits) == 1 && waits[0] == far && last.Add(farPause).After(now) {
+			continue
+		}
+		if far = nil; waits == nil {
 			p.peekAt(nil)
 		}
 		// One page at a time, so that no other call waits behind many.
 		for page := range slices.Chunk(waits, peekPage) {
-			p.peekAt(page)
+			if p.peekAt(page) {
+				far = page[0]
+			}
 		}
 		if !last.Add(wire.EntryLife).After(p.Engine.Now()) { // The nodes may have taken this client for dead.
 			p.awaited.WakeTrailers()
@@ -94,7 +103,8 @@ func (p *Partition) heartbeat() {
 }
 
 // peekAt wakes the waiters that a majority tells to ask again, or all if no majority answers.
-func (p *Partition) peekAt(waits []*line.Wait) {
+// It reports whether a majority say that the only one is far back.
+func (p *Partition) peekAt(waits []*line.Wait) (isFar bool) {
 	names, owners := make([]string, len(waits)), make(wire.Waiters, len(waits))
 	for i, wait := range waits {
 		names[i], owners[i] = wait.Name, wait.Owner
@@ -123,4 +133,5 @@ func (p *Partition) peekAt(waits []*line.Wait) {
 	if votes.Unreachable() {
 		p.awaited.WakeTrailers()
 	}
+	return r.Saying(wire.Far).Count() >= votes.Quorum()
 }

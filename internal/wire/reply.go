@@ -28,6 +28,7 @@ const (
 	New     Word = "new"     // These three answer Bootstrap.
 	Used    Word = "used"
 	Changed Word = "changed"
+	Far     Word = "far"   // It answers Peek: many are ahead of the only waiter.
 	Lists   Word = "lists" // It answers CheckIn.
 	Roll    Word = "roll"  // It answers Attend and Close.
 	Posts   Word = "posts" // It answers an Inspect of the boards.
@@ -198,7 +199,7 @@ func ParseReply(fields []string) (*Reply, error) {
 		r.Identity = rest[0]
 	case w == Failed && len(rest) == 1:
 		r.Error = rest[0]
-	case w == Gone, w == Revoked, w == Guarded, w == Reclaimed, w == Remains, w == Used:
+	case w == Gone, w == Revoked, w == Guarded, w == Reclaimed, w == Remains, w == Used, w == Far:
 	default:
 		n.bad = true
 	}
