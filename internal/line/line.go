@@ -43,6 +43,7 @@ type Place[S any] struct {
 	Arrival uint64
 	Signal  chan<- struct{} // Nudged when the Position changes.
 
+	line     *line[S] // It is valid while the place heads it.
 	position Position
 	index    int // Among the followers.
 	share    S
@@ -55,6 +56,7 @@ type Place[S any] struct {
 type Lines[S any] struct {
 	mu    sync.Mutex
 	lines map[Key]*line[S]
+	spare []*line[S] // Most lines last for one call.
 }
 
 // line exists while it has a head.
@@ -70,18 +72,33 @@ func (ls *Lines[S]) Join(p *Place[S]) Position {
 	defer ls.mu.Unlock()
 	l := ls.lines[p.Key]
 	if l == nil {
-		if l = new(line[S]); ls.lines == nil {
-			ls.lines = map[Key]*line[S]{}
-		}
-		ls.lines[p.Key] = l
+		l = ls.open(p.Key)
 	}
-	if l.heads <= p.Key.MoreHeads {
+	if p.line = l; l.heads <= p.Key.MoreHeads {
 		l.heads, p.position = l.heads+1, Heading
 	} else {
 		p.position = Following
 		heap.Push(&l.followers, p)
 	}
 	return p.position
+}
+
+func (ls *Lines[S]) open(key Key) (l *line[S]) {
+	if last := len(ls.spare) - 1; last >= 0 {
+		l, ls.spare = ls.spare[last], ls.spare[:last]
+	} else if l = new(line[S]); ls.lines == nil {
+		ls.lines = map[Key]*line[S]{}
+	}
+	ls.lines[key] = l
+	return l
+}
+
+func (ls *Lines[S]) close(key Key, l *line[S]) {
+	const maxSpare = 4096
+	if delete(ls.lines, key); len(ls.spare) < maxSpare {
+		*l = line[S]{}
+		ls.spare = append(ls.spare, l)
+	}
 }
 
 // State is what a caller needs to know of its place.
@@ -108,7 +125,7 @@ func (ls *Lines[S]) Look(p *Place[S], giveUp bool) State[S] {
 func (ls *Lines[S]) SetObstacle(head *Place[S], obstacle error) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.lines[head.Key].obstacle = obstacle
+	head.line.obstacle = obstacle
 }
 
 // Awaited reports that the head before this one is waiting for it to queue.
@@ -128,7 +145,7 @@ func (p *Place[S]) Queued() {
 func (ls *Lines[S]) Share(head *Place[S], before uint64, divide func(count int) []S) {
 	var chosen []*Place[S]
 	ls.mu.Lock()
-	for l := ls.lines[head.Key]; len(l.followers) > 0 && l.followers[0].Arrival < before; {
+	for l := head.line; len(l.followers) > 0 && l.followers[0].Arrival < before; {
 		chosen = append(chosen, l.next(Chosen))
 	}
 	ls.mu.Unlock()
@@ -149,14 +166,14 @@ func (ls *Lines[S]) Share(head *Place[S], before uint64, divide func(count int) 
 func (ls *Lines[S]) Leave(head *Place[S], granted error) {
 	var queued chan struct{}
 	ls.mu.Lock()
-	l := ls.lines[head.Key]
+	l := head.line
 	if granted != nil {
 		l.obstacle = granted
 	}
 	if len(l.followers) == 0 {
 		head.Queued()
 		if l.heads--; l.heads == 0 {
-			delete(ls.lines, head.Key)
+			ls.close(head.Key, l)
 		}
 	} else {
 		next := l.next(Heading)
