@@ -78,7 +78,7 @@ func (d *debt) Left() time.Duration {
 }
 
 func (d *debt) Fence() uint64 {
-	fence := d.part.Engine.fences.highest.Load()
+	fence := uint64(d.part.Engine.fences.highest.Load())
 	if floor, clock := d.part.fenceLead(d.part.Engine.Now()); floor > 0 { // After a Bootstrap, newcomers follow that clock.
 		fence = max(fence, clock.Microseconds())
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/redlock/redlock/internal/claim"
+	"github.com/redlock/redlock/internal/panel"
 	"github.com/redlock/redlock/internal/wire"
 )
 
@@ -69,15 +70,11 @@ func (p *Partition) shareOwner(value wire.Value) wire.Owner {
 
 // risingClock gives the wall clock in microseconds, pushed past every number
 // that it has given or been shown.
-type risingClock struct{ highest atomic.Uint64 }
+type risingClock struct{ highest atomic.Int64 }
 
 func (c *risingClock) next(now claim.Instant) uint64 {
 	c.observe(now.Microseconds() - 1)
-	return c.highest.Add(1)
+	return uint64(c.highest.Add(1))
 }
 
-func (c *risingClock) observe(number uint64) {
-	for old := c.highest.Load(); old < number && !c.highest.CompareAndSwap(old, number); {
-		old = c.highest.Load()
-	}
-}
+func (c *risingClock) observe(number uint64) { panel.Raise(&c.highest, number) }

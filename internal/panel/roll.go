@@ -64,10 +64,10 @@ func (p *Panel) Outlast(now, until time.Duration) {
 	}
 }
 
-// Raise makes a time at least that late.
-func Raise(latest *atomic.Int64, to time.Duration) {
-	for old := latest.Load(); old < int64(to) && !latest.CompareAndSwap(old, int64(to)); {
-		old = latest.Load()
+// Raise makes a time or a fence at least that high. A fence is below 2^53, so it fits.
+func Raise[T time.Duration | uint64](highest *atomic.Int64, to T) {
+	for old := highest.Load(); old < int64(to) && !highest.CompareAndSwap(old, int64(to)); {
+		old = highest.Load()
 	}
 }
 
