@@ -27,12 +27,12 @@ var luaFiles embed.FS
 var scripts = sync.OnceValue(func() voter.Scripts {
 	batch, batchErr := assemble(luaFiles, "batch")
 	vet, vetErr := assemble(luaFiles, "vet")
-	list, listErr := assemble(luaFiles, "list")
 	convert, convertErr := assemble(luaFiles, "convert")
-	if err := errors.Join(batchErr, vetErr, listErr, convertErr); err != nil {
+	find, findErr := assemble(luaFiles, "convert_find")
+	if err := errors.Join(batchErr, vetErr, convertErr, findErr); err != nil {
 		panic(err) // The files are part of the program, and a test assembles them.
 	}
-	return voter.Scripts{Batch: batch, BatchDigest: wire.ScriptDigest(batch), Vet: vet, List: list, Convert: convert}
+	return voter.Scripts{Batch: batch, BatchDigest: wire.ScriptDigest(batch), Vet: vet, Convert: convert, ConvertFind: find}
 })
 
 var (

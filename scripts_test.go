@@ -34,7 +34,7 @@ func TestScriptWithAnUnknownNameIsNotAssembled(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", source, err, want)
 		}
 	}
-	if all := scripts(); strings.Contains(all.Batch+all.Vet+all.List, "LAYOUT") {
+	if all := scripts(); strings.Contains(all.Batch+all.Vet+all.Convert+all.ConvertFind, "LAYOUT") {
 		t.Error("a name is left in the scripts")
 	}
 }

@@ -80,7 +80,7 @@ func (v *Voter) oldNames(conn *node.Conn, prefix string) (names []string, err er
 			}
 		}
 		if len(keys) > 0 {
-			keys, err = redis.Strings(conn.Run(v.settings.Scripts.List, redis.Args{len(keys)}.AddFlat(keys).Add(oldTag)))
+			keys, err = redis.Strings(conn.Run(v.settings.Scripts.ConvertFind, redis.Args{len(keys)}.AddFlat(keys).Add(oldTag)))
 		}
 		for _, key := range keys {
 			names = append(names, strings.TrimPrefix(key, prefix))

@@ -32,7 +32,7 @@ type Settings struct {
 }
 
 // Scripts are the assembled Lua sources.
-type Scripts struct{ Batch, BatchDigest, Vet, List, Convert string }
+type Scripts struct{ Batch, BatchDigest, Vet, Convert, ConvertFind string }
 
 // Panel is the client's voters as a whole. Its methods must not block.
 type Panel interface {
