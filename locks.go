@@ -12,6 +12,7 @@ package redlock
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/redlock/redlock/internal/call"
@@ -79,6 +80,26 @@ func (m *Mutex) TryLock(ctx context.Context) (*Lease, error) { return m.lock.acq
 // if the lease ended first. A release that fails is only logged.
 func (m *Mutex) Do(ctx context.Context, fn func(context.Context, *Lease) error) error {
 	return m.lock.do(ctx, fn)
+}
+
+// TryDo is [Mutex.Do] without waiting. If somebody holds the lock or is ahead in line, it returns false
+// and nil. Ran reports whether fn was called, so an [ErrHeld] that TryDo returns is never
+// mistaken for a skipped run: it is fn's own, as from an inner lock.
+func (m *Mutex) TryDo(ctx context.Context, fn func(context.Context, *Lease) error) (ran bool, err error) {
+	try := m.lock
+	try.Wait, try.Bounded = 0, true
+	if fn == nil {
+		return false, try.do(ctx, nil)
+	}
+	err = try.do(ctx, func(ctx context.Context, lease *Lease) error {
+		ran = true
+		return fn(ctx, lease)
+	})
+	// A call that ctx has cut short may name a rival that did not win either.
+	if !ran && errors.Is(err, ErrHeld) && !errors.Is(err, ctx.Err()) {
+		return false, nil
+	}
+	return ran, err
 }
 
 // RWMutex describes a lock that many readers or one writer may hold. Its write

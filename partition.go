@@ -51,7 +51,7 @@ func (c *Client) connect(addresses []node.Address, places, witnesses []wire.Plac
 	}
 	for _, place := range places {
 		p := &partition{client: c, slot: hashslot.Of(place.Cluster)}
-		p.Partition = c.engine.NewShare(panel.New(c.dialers, settings(place, c.engine.ID), panelEvents{c, p}, c.panels[:len(witnesses)]))
+		p.Partition = c.engine.NewPartition(panel.New(c.dialers, settings(place, c.engine.ID), panelEvents{c, p}, c.panels[:len(witnesses)]))
 		c.partitions, c.panels = append(c.partitions, p), append(c.panels, p.Panel)
 	}
 	for _, p := range c.panels {

@@ -59,7 +59,7 @@ func rootCommand() *cobra.Command {
 	}
 	cobra.EnableCommandSorting = false
 	s := newSettings(root.PersistentFlags())
-	root.AddCommand(lockingCommands(s)...)
+	root.AddCommand(runCommand(s), acquireCommand(s), releaseCommand(s))
 	root.AddCommand(statusCommand(s), listCommand(s), topCommand(s), watchCommand(s), unlockCommand(s),
 		doctorCommand(s), initCommand(s), devCommand(s), demoCommand())
 	root.SetFlagErrorFunc(flagError)

@@ -40,11 +40,6 @@ type runner struct {
 	signals chan os.Signal
 }
 
-// lockingCommands are those that take a lock or give it up.
-func lockingCommands(s *settings) []*cobra.Command {
-	return []*cobra.Command{runCommand(s), acquireCommand(s), releaseCommand(s)}
-}
-
 func runCommand(s *settings) *cobra.Command {
 	var r runner
 	cmd := &cobra.Command{

@@ -26,8 +26,8 @@ type Partition struct {
 	missed    atomic.Int64 // How many spends have been kept for nodes that are down.
 }
 
-// NewShare returns one whose calls go to that panel.
-func (e *Engine) NewShare(p *panel.Panel) *Partition {
+// NewPartition returns one whose calls go to that panel.
+func (e *Engine) NewPartition(p *panel.Panel) *Partition {
 	part := &Partition{Panel: p, Engine: e, censuses: censuses{next: map[string]*census{}}}
 	woken := make(chan struct{})
 	part.woken.Store(&woken)

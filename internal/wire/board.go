@@ -6,7 +6,6 @@ import (
 	"net/url" //nolint:depguard // It only escapes text.
 	"strconv"
 	"strings"
-	"time"
 )
 
 const (
@@ -195,6 +194,3 @@ func (r *Reply) parsePosts(fields []string, n *numbers) {
 		r.Posts = append(r.Posts, parsePost(text, n))
 	}
 }
-
-// ArrivedAt is when v's call began, from 1970.
-func (v *Value) ArrivedAt() time.Duration { return (&Value{Owner: v.Owner}).GrantedAt() }

@@ -10,9 +10,6 @@ import (
 	"time"
 )
 
-// NewsSpent tells a client that a lease which it detached needs no more protection.
-const NewsSpent News = "spent"
-
 // KeyDigests stand for a caller's key on the nodes: one for each of the lock's names, of a fixed width.
 type KeyDigests string
 

@@ -217,12 +217,12 @@ func Nonsense(fields []string) error {
 // News is what a message says.
 type News string
 
-// The sorts of news.
+// The sorts of news. Any other word, such as "wake", tells a waiter to ask again.
 const (
 	NewsGrant  News = "grant"
-	NewsWake   News = "wake"
 	NewsRevoke News = "revoke"
-	NewsPost   News = "post" // A MultiMutex should say on its board what it waits for.
+	NewsPost   News = "post"  // A MultiMutex should say on its board what it waits for.
+	NewsSpent  News = "spent" // A lease that the client detached needs no more protection.
 
 	NewsChange News = "change" // These two are for watchers; see lua/watch.lua.
 	NewsEcho   News = "echo"

@@ -135,10 +135,13 @@ func (v *Value) append(b []byte) []byte {
 
 func (v *Value) String() string { return string(v.append(nil)) }
 
-// GrantedAt is when v got the lock, from 1970.
-func (v *Value) GrantedAt() time.Duration {
-	return max(v.Since, time.Duration(min(v.Owner.Arrival, uint64(LastWall.Microseconds())))*time.Microsecond)
+// ArrivedAt is when v's call began, from 1970.
+func (v *Value) ArrivedAt() time.Duration {
+	return time.Duration(min(v.Owner.Arrival, uint64(LastWall.Microseconds()))) * time.Microsecond
 }
+
+// GrantedAt is when v got the lock, from 1970.
+func (v *Value) GrantedAt() time.Duration { return max(v.Since, v.ArrivedAt()) }
 
 // ParseValue reads a stored value.
 func ParseValue(text string) (Value, error) {
