@@ -65,9 +65,9 @@ type Config struct {
 	NodeTimeout time.Duration
 
 	// RestartGuard is the longest that a node does not vote after it may have forgotten a lock, as
-	// after a restart, a failover or a flush. It votes sooner once all its clients are back. It is also the longest that a lease stays
-	// valid without an answer from a majority. It must be the same on every client. The
-	// default is 30s.
+	// after a restart, a failover or a flush. It votes sooner once all its clients are back.
+	// It is also the longest that a lease stays valid without an answer from a majority. It must
+	// be the same on every client. The default is 30s.
 	RestartGuard time.Duration
 
 	// NoRestartGuard lets such a node vote at once. Use it for development and CI. In

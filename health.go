@@ -68,8 +68,8 @@ type NodeHealth struct {
 	// HidesReplication reports that INFO has no master_replid. A failover behind the address then shows
 	// only if the run_id changes. If that stays the same too, the server is not safe as the only node.
 	HidesReplication bool
-	// ChannelErr is the node's refusal of the client's channel. Locks work
-	// without it, but waiters have to poll.
+	// ChannelErr is the node's refusal of one of the client's channels. Locks work
+	// without them, but waiters have to poll.
 	ChannelErr error
 	// ACLErr names the commands that the node's ACL denies, of those that only
 	// fast waiting and an upgrade of the format need. Locks work without them.

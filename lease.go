@@ -26,7 +26,8 @@ func (l *Lease) Fence() uint64 { return l.inner().Fence() }
 func (l *Lease) Err() error { return l.inner().Err() }
 
 // Until returns the time at which the lease ends if it is not renewed. Renewal moves it, to no
-// more than RestartGuard ahead, or 2 seconds while no other client knows of a new one. For a lease that has ended it is in the past.
+// more than RestartGuard ahead. While the client has just begun to lock, it is at most 2 seconds
+// ahead. For a lease that has ended it is in the past.
 func (l *Lease) Until() time.Time {
 	present := time.Now()
 	end, now := l.inner().Until()

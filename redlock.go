@@ -19,8 +19,8 @@
 //     a lock, as after a restart or a failover. It ends in about 2 seconds if all clients
 //     come back. See [Config.RestartGuard].
 //
-// A server that has just started looks like one that restarted, so it grants no lock
-// for 30 seconds. In production, wait once: [Mutex.Lock] does that by itself. For
+// At first use, a server that has just started looks like one that restarted, so it grants
+// no lock for 30 seconds. In production, wait once: [Mutex.Lock] does that by itself. For
 // development and CI, set [Config.NoRestartGuard].
 package redlock
 

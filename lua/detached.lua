@@ -1,6 +1,6 @@
 -- What a node knows of a detached lease beside its seat. A handle names the lease's owner, and these notes are about it:
 --   "s" its taker: a resume that has swapped it, and then the old seat; or a release that has reserved it
---   "u" it is spent; the text is the release that has freed it here, if one has
+--   "u" it is spent; the text is the taker that had it here, if one did
 --   "k" a key's digest leads to it; the text is its owner and its handle
 -- A lock on several names has the first two under its first name.
 
@@ -26,7 +26,7 @@ function detached.note(field, text) redis.call('HSET', state.key, LAYOUT.NOTE ..
 
 function detached.forget(field) redis.call('HDEL', state.key, LAYOUT.NOTE .. field) end
 
--- Returns nil unless the lease is spent. Then it returns the release that has freed it, or an empty text.
+-- Returns nil unless the lease is spent. Then it returns the taker that had it here, or an empty text.
 function detached.spentBy(name, owner) return (read(detached.about('u', name, owner))) end
 
 -- Returns the lease's latest taker, whether that still has it, and the old seat if it was a swap. A reservation

@@ -4,8 +4,8 @@
 //	client, err := redlock.New(redlock.Config{Nodes: cluster.Addrs()})
 //
 // The nodes are embedded unless [WithRealServers] is given, so you need to install
-// nothing. Keys expire in real time. New nodes vote at once; a restarted one waits for
-// the client's restart guard, as it would in production.
+// nothing. Keys expire in real time. New nodes vote at once; a restarted one is guarded
+// as in production: for about 2 s if its clients come back, and else for the restart guard.
 //
 // With [WithSentinel] or [WithRedisCluster] each node is a group of real servers:
 //

@@ -90,8 +90,8 @@ func (c *Cluster) eachMaster(op string, node int, do func(*cluster.Group, *clust
 
 // Failover crashes the master of a group, or in turn each master of a Redis Cluster
 // that holds locks. It returns when replicas have taken over, and the old masters are
-// back as their replicas. The node then waits for the client's restart guard, as it
-// would in production; leases that are renewed stay valid.
+// back as their replicas. The node is then guarded until its clients are back, as
+// in production; leases that are renewed stay valid.
 func (c *Cluster) Failover(node int) {
 	c.t.Helper()
 	g := c.eachMaster("failover", node, func(g *cluster.Group, old *cluster.Member) error {

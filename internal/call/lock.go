@@ -28,7 +28,7 @@ type Spec struct {
 	Name       string      // For people.
 	Names      []string    // Sorted and distinct.
 	Line       string      // The same for calls that queue behind each other in this client.
-	Bucket     wire.Bucket // The name's, or manyBuckets.
+	Bucket     wire.Bucket // The name's, or ManyBuckets.
 	Permits    int         // A semaphore's.
 	Proclaimed string      // A campaign's value.
 	version    uint64      // How often Proclaim has changed it.

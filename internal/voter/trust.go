@@ -79,7 +79,7 @@ type trust struct {
 	verifiedAt    time.Duration // When the latest look at its replication was sent, of those that found no change.
 	confirmed     claim.Instant // When the latest dial that found this server began.
 	confirmErr    error
-	listed        claim.Instant // When the latest check-in that it answered was sent.
+	listed        claim.Instant // When the latest check-in that wrote our list there was sent.
 	listErr       error
 	answeredAlone bool   // A vote has been doubted for ErrAlone.
 	run           string // The run_id that the past was vetted with. The facts may be of a later server.

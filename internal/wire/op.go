@@ -27,14 +27,14 @@ const (
 	Spend     Verb = 'd' // Release a detached value, and mark it as spent for Life. Spending.
 	Key       Verb = 'K' // Have a key lead to a detached value for Life; with none, only check. Keyed.
 	Bequeath  Verb = 'B' // Stay on the roll only for Life, and for leases until they are spent. Bequests.
-	Peek      Verb = 'q' // Say which waiters should ask again; the Names need not be sorted. Waiters.
+	Peek      Verb = 'q' // Say which waiters should ask again; the Names need not be sorted. Waiters, or Posting to change a board.
 	Inspect   Verb = 'i' // List holders and waiters. Perhaps Page.
 	Count     Verb = 'n' // List holders. Perhaps Page.
 	Watch     Verb = 'l' // Inspect, and keep Value's owner a watcher for Life; with none, end that. Look.
 	Revoke    Verb = 'v' // Owners.
 	Probe     Verb = 'p' // Perhaps Command.
 	Bootstrap Verb = 'b' // Look; or with Server, act.
-	CheckIn   Verb = 'k' // List. See lua/checkin.lua for this and the next two.
+	CheckIn   Verb = 'k' // Visit. See lua/checkin.lua for this and the next two.
 	Nominate  Verb = 'o' // Servers.
 	Vouch     Verb = 'O' // Servers.
 	Sweep     Verb = 'e'
