@@ -41,8 +41,8 @@ const termsHelp = `Locks across machines, on Redis or Valkey.
   fence   A number that rises with each new holder
   guard   The time for which a node does not vote after a restart or a failover
 
-A server that has just started grants no lock for 30 seconds. In production, wait
-once. For development and CI, use --no-restart-guard.`
+At first use, a server that has just started grants no lock for 30 seconds. In
+production, wait once. For development and CI, use --no-restart-guard.`
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
