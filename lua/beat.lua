@@ -3,11 +3,13 @@
 
 return function(stored)
   local early = (stored and tonumber(string.sub(stored, -13)) or 0) - require('now')
-  if early > 0 and early <= LAYOUT.BEAT + 1 then -- Vet rounds its time up. More means that the clock was set back.
+  local seen = tonumber(string.match(ARGV[#ARGV], '%d+'))
+  -- Vet rounds its time up. To be earlier than that means that the clock was set back.
+  if early > 0 and early <= LAYOUT.BEAT + 1 and tonumber(string.match(stored, ' (%d+)')) >= seen then
     return true
   end
   local state = require('state')
-  local pulse, wentBack = require('pulse')(stored, state.now, state.guard, tonumber(string.match(ARGV[#ARGV], '%d+')))
+  local pulse, wentBack = require('pulse')(stored, state.now, state.guard, seen)
   if wentBack then
     local past = require('past')
     local node = past.read()

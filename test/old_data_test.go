@@ -4,6 +4,7 @@ package test
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -190,6 +191,25 @@ func TestBusyNodeTakesFewBeatsAndAQuietOneAlwaysOne(t *testing.T) {
 		if beats := beatsIn(50); beats < 50 {
 			t.Errorf("50 locks after a rest took only %d beats", beats)
 		}
+	})
+}
+
+func TestFewerBeatsAreNoticedAlsoWhenNoBeatIsDue(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		client := s.ConnectMany(1, nearby)[0]
+		for range 10 {
+			Unlock(t, TryLock(t, client.Mutex("job")))
+			s.Pass(time.Second)
+		}
+		for _, node := range s.All() {
+			pulse, err := redis.String(s.Do(node, "HGET", "_redlock:fences", "~pulse"), nil)
+			Must(t, err)
+			fields := strings.Fields(pulse)
+			fields[1], fields[6] = "1", fmt.Sprintf("%013d", time.Now().UnixMilli()+20) // The beats, and when the next is due.
+			s.Do(node, "HSET", "_redlock:fences", "~pulse", strings.Join(fields, " "))
+		}
+		_, err := client.Mutex("job").TryLock(Bounded(t))
+		WantErr(t, err, redlock.ErrNoQuorum)
 	})
 }
 
