@@ -21,8 +21,8 @@ var errCluster = errors.New("is a member of a Redis Cluster")
 // While a slot moves, neither shard runs a script unless it has all of the script's keys.
 var errMoving = errors.New("is moving to another shard: wait, or finish the move with redis-cli --cluster fix")
 
-// IsMoving reports whether err says that a node's hash slot is moving.
-func IsMoving(err error) bool { return errors.Is(err, errMoving) }
+// isMoving reports whether err says that a node's hash slot is moving.
+func isMoving(err error) bool { return errors.Is(err, errMoving) }
 
 // shardDown marks the error of a survey for which isDown holds.
 type shardDown struct{ error }

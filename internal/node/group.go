@@ -144,13 +144,13 @@ func (d *Dialer) locate(ctx context.Context, slot int, age time.Duration) (found
 			} else if found, err = s.slotsMaster(slot, g.claims); err != nil && s.isDown(slot) {
 				err = shardDown{err}
 			}
-			last, found.surveyed, g.lost = s, s.began, err != nil && !IsMoving(err)
+			last, found.surveyed, g.lost = s, s.began, err != nil && !isMoving(err)
 			return cmp.Or(s.split(), err)
 		})
 		if err == nil && (found.view != nil || found.size > 0) {
 			g.learn(last, found)
 		}
-		if !IsMoving(err) || time.Since(began) > d.Timeout/3 || !pause.wait(ctx) {
+		if !isMoving(err) || time.Since(began) > d.Timeout/3 || !pause.wait(ctx) {
 			return found, err
 		}
 	}
@@ -182,7 +182,7 @@ func (d *Dialer) consult(ctx context.Context, age time.Duration, decide func(*su
 	}
 	for s := g.latest; ; {
 		err := decide(s)
-		decided := err == nil || IsMoving(err) || IsIncurable(err)
+		decided := err == nil || isMoving(err) || IsIncurable(err)
 		var wake <-chan time.Time
 		var over bool
 		if !decided {

@@ -117,6 +117,9 @@ func (d *Dialer) planRecheck(last *survey) *recheck {
 			r.dials = append(r.dials, o.at)
 		}
 	}
+	for _, addr := range r.dials {
+		delete(r.kept, addr) // Two members have answered there, so it may be a balancer.
+	}
 	if len(r.kept) == 0 || first.count(func(m Member) bool { return m.judge && !last.answered(m.id) }) > 0 {
 		return nil
 	}
