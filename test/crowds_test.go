@@ -167,8 +167,8 @@ func TestForceUnlockIsNearlyIdleWhileDeadHoldersRunOut(t *testing.T) {
 	})
 }
 
+// It fills two cores for some seconds, so it does not run beside other tests.
 func TestPermitsCostLittleAlsoWhenClientsDisagreeOnTheSize(t *testing.T) {
-	t.Parallel()
 	const clients, rounds, hold = 20, 3, 5 * time.Millisecond
 	const most = 100 // About 45, and up to 70 on a busy machine, where more waiters ask again.
 	perGrant := func(callers int, sizes ...int) int {
