@@ -75,7 +75,7 @@ func TestEachWorkloadGivesItsFigure(t *testing.T) {
 		"handoff": roundTrips, "idle-waiters": commands, "leases-few": leaseBytes, "list": p50, "run": overhead,
 		"polling": kept, "leases-restart": lost, "awaited-100": inOrder, "zipf": peakHeap, "permits-10-12": ofAllowed, "readers-writer": longest,
 		"goroutines-1-far": linkTime, "mixed-ttls": p50, "watched-1": holdersSeen,
-		"holders-long-ttl-100": commandsEach,
+		"holders-long-ttl-100": commandsEach, "passing-1": p50, "acquire-release": p50, "top-few": p50, "deadlocks-100": p50, "cycle-2": p50,
 	}
 	if cluster.CheckClocks() == nil {
 		want["rounds"] = oneRound

@@ -31,8 +31,8 @@ const linkRTT = 20 * time.Millisecond
 // catalog ends with the cases of most goroutines, whose records the runtime never frees.
 func catalog(s *settings) []benchCase {
 	return slices.Concat(scaleCases(), earlierCases(s), settingCases(s), kindCases(), contendedCases(), farCases(), roundCases(),
-		groupCases(s), pauseCases(s), featureCases(), watchCases(), holdingCases(s), sharingCases(), overloadCases(s),
-		holderCases(), fleetCases(s), crowdCases(), nestingCases(), openLoopCases())
+		groupCases(s), pauseCases(s), featureCases(), passingCases(), watchCases(), holdingCases(s), commandCases(s), demandCases(),
+		sharingCases(), overloadCases(s), holderCases(), fleetCases(s), crowdCases(), nestingCases(), openLoopCases())
 }
 
 // field is everybody that takes part in an uncontended case.
@@ -149,11 +149,11 @@ func holdingCases(s *settings) []benchCase {
 		}
 	}
 	return []benchCase{leases("leases-few", s.leases/10, 1), leases("leases-many", s.leases, 3), {
-		name: "list", title: fmt.Sprintf("List of %d locks among %s", listedLocks, count(s.keys, "other key")),
-		nodes: layout{keys: s.keys}, entrants: []entrant{ours}, work: listLocks, once: true,
+		name: "list", title: "List of 100 locks among " + count(s.keys, "other key"),
+		nodes: layout{keys: s.keys}, entrants: []entrant{ours}, work: listLocks(100), once: true,
 	}, {
-		name: "run", title: "`redlock run -n x -- true`",
-		entrants: []entrant{ours}, work: runCommand, once: true,
+		name: "list-many", title: "List of " + count(s.leases/10, "lock"),
+		entrants: []entrant{ours}, work: listLocks(s.leases / 10), once: true,
 	}}
 }
 

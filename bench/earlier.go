@@ -36,7 +36,7 @@ func (r *runner) earlierTurn(ctx context.Context, name string, result *entrantRe
 	saved := filepath.Join(r.earlierDir, "turn.json")
 	run := exec.CommandContext(ctx, filepath.Join(r.earlierDir, "earlier"),
 		"--cases", name, "--only", ourLibrary, "--turns", "1", "--turn", r.turn.String(), "--json", saved)
-	if _, err := timeCommand(run); err != nil { // It fails if a lock call did.
+	if _, err := outputOf(run); err != nil { // It fails if a lock call did.
 		return err
 	}
 	report, err := loadReport(saved)
@@ -63,7 +63,7 @@ func buildCommit(ctx context.Context, commit string) (dir string, err error) {
 	if err = os.CopyFS(dir, source); err == nil {
 		build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", filepath.Join(dir, "earlier"), ".")
 		build.Dir = filepath.Join(dir, "bench")
-		_, err = timeCommand(build)
+		_, err = outputOf(build)
 	}
 	if err != nil {
 		return "", errors.Join(err, os.RemoveAll(dir))

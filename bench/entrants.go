@@ -99,20 +99,31 @@ func partitioned(n int) entrant {
 }
 
 func multi(width int) entrant {
+	spread := spreadNames(width)
+	e := ourEntrant("MultiMutex", redlock.Config{}, func(ctx context.Context, c *redlock.Client, name string) (*redlock.Lease, error) {
+		return c.MultiMutex(spread(name)).Lock(ctx)
+	})
+	e.width = width
+	return e
+}
+
+// spreadNames returns a function that makes width names of one.
+func spreadNames(width int) func(name string) []string {
+	if width == 1 {
+		return func(name string) []string { return []string{name} }
+	}
 	suffixes := make([]string, width)
 	for i := range suffixes {
 		suffixes[i] = fmt.Sprint("/", i)
 	}
-	e := ourEntrant("MultiMutex", redlock.Config{}, func(ctx context.Context, c *redlock.Client, name string) (*redlock.Lease, error) {
+	return func(name string) []string {
 		var text arena
 		names := make([]string, width)
 		for i, suffix := range suffixes {
 			names[i] = text.join(name, suffix)
 		}
-		return c.MultiMutex(names).Lock(ctx)
-	})
-	e.width = width
-	return e
+		return names
+	}
 }
 
 // onOneName makes each client of e lock the same name every time.

@@ -13,8 +13,6 @@ import (
 	"github.com/redlock/redlock"
 )
 
-const listedLocks = 100
-
 // inParallel calls f with each index below n, as many at once as a busy case does.
 func inParallel(n int, f func(i int) error) error {
 	var group errgroup.Group
@@ -77,28 +75,21 @@ func holdLeases(n, ttls int) workload {
 	}
 }
 
-func listLocks(ctx context.Context, t *turn) error {
-	client, err := t.rig.client(ctx, redlock.Config{})
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	return t.whileHolding(ctx, client, make([]*redlock.Lease, listedLocks), func() error {
-		var times []time.Duration
-		cost, err := t.measure(func() {
-			for range t.turns {
-				start := time.Now()
-				t.fail(listAll(ctx, client, t.id))
-				times = append(times, time.Since(start))
-			}
+func listLocks(n int) workload {
+	return func(ctx context.Context, t *turn) error {
+		client, err := t.rig.client(ctx, redlock.Config{})
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return t.whileHolding(ctx, client, make([]*redlock.Lease, n), func() error {
+			t.timeCalls(func() error { return listAll(ctx, client, t.id, n) })
+			return nil
 		})
-		t.recordCycles(len(times), cost)
-		t.recordTimes(times)
-		return err
-	})
+	}
 }
 
-func listAll(ctx context.Context, client *redlock.Client, prefix string) error {
+func listAll(ctx context.Context, client *redlock.Client, prefix string, want int) error {
 	found := 0
 	for _, err := range client.List(ctx, prefix) {
 		if err != nil {
@@ -106,8 +97,8 @@ func listAll(ctx context.Context, client *redlock.Client, prefix string) error {
 		}
 		found++
 	}
-	if found != listedLocks {
-		return fmt.Errorf("listed %d of %d locks", found, listedLocks)
+	if found != want {
+		return fmt.Errorf("listed %d of %d locks", found, want)
 	}
 	return nil
 }

@@ -142,4 +142,15 @@ func (t *turn) recordTimes(times []time.Duration) {
 	}
 }
 
+// timeCalls repeats call for the length of a turn, and at least as often as there are turns.
+func (t *turn) timeCalls(call func() error) {
+	var times []time.Duration
+	for begun := time.Now(); len(times) < t.turns || time.Since(begun) < t.turn; {
+		start := time.Now()
+		t.fail(call())
+		times = append(times, time.Since(start))
+	}
+	t.recordTimes(times)
+}
+
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }

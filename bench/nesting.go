@@ -75,13 +75,7 @@ func reenter(depth int) workload {
 			return mutex.Do(ctx, func(ctx context.Context, _ *redlock.Lease) error { return nest(ctx, left-1) })
 		}
 		return mutex.Do(ctx, func(ctx context.Context, _ *redlock.Lease) error {
-			var times []time.Duration
-			for begun := time.Now(); time.Since(begun) < t.turn; {
-				start := time.Now()
-				t.fail(nest(ctx, depth))
-				times = append(times, time.Since(start))
-			}
-			t.recordTimes(times)
+			t.timeCalls(func() error { return nest(ctx, depth) })
 			return nil
 		})
 	}
