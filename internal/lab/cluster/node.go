@@ -4,6 +4,7 @@
 package cluster
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -57,6 +58,7 @@ type Node struct {
 	old      *standby   // A master that lost the address, and runs on.
 	clocks   map[*port]*clock
 	snapshot []byte
+	output   *bytes.Buffer // The latest real server's.
 	links    []*Link
 	hung     bool
 	lives    int // How many servers have been started.

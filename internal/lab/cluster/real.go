@@ -55,7 +55,7 @@ func (n *Node) startReal(p *port, snapshot []byte, uptime time.Duration) (*Proce
 		cmd.Env = n.clocks[p].environment()
 	}
 	var output bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout, cmd.Stderr, n.output = &output, &output, &output
 	proc, err := StartProcess(cmd)
 	if err != nil {
 		return nil, err
@@ -69,6 +69,16 @@ func (n *Node) startReal(p *port, snapshot []byte, uptime time.Duration) (*Proce
 		return nil, fmt.Errorf("%s: %w: %s", binary, err, bytes.TrimSpace(output.Bytes()))
 	}
 	return proc, nil
+}
+
+// Warnings returns what the node's latest real server has logged. It is empty until the node is closed.
+func (n *Node) Warnings() string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.closed || n.output == nil {
+		return ""
+	}
+	return n.output.String()
 }
 
 // ping succeeds if the server is up, even if it wants a password.

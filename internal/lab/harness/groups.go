@@ -35,7 +35,17 @@ func StartGroups(t *testing.T, options ...cluster.GroupOptions) *Groups {
 	}
 	groups, err := cluster.StartGroups(options...)
 	Must(t, err)
-	t.Cleanup(func() { Must(t, groups.Close()) })
+	t.Cleanup(func() {
+		Must(t, groups.Close())
+		if !t.Failed() {
+			return
+		}
+		for _, group := range groups {
+			for _, member := range group.Members() {
+				t.Logf("%s logged:\n%s", member.Addr(), member.Warnings())
+			}
+		}
+	})
 	return &Groups{Rig{t, groupsBackend{groups}}, groups}
 }
 
