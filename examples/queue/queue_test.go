@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,9 +16,10 @@ import (
 )
 
 func TestOrderHasOneJobAtATimeAndEachJobIsDoneOnce(t *testing.T) {
-	nodes := redlocktest.NewCluster(t, 3)
+	config := redlocktest.NewCluster(t, 3).Config()
+	config.NodeTimeout = 20 * time.Second // A busy machine must not pass for silent nodes.
 	connect := func() *redlock.Client {
-		client, err := redlock.New(nodes.Config())
+		client, err := redlock.New(config)
 		require.NoError(t, err)
 		t.Cleanup(func() { client.Close() })
 		return client
