@@ -171,14 +171,15 @@ func (p members) Changed(v *voter.Voter, from, to voter.State, cause error) {
 		}
 	}
 	p.mu.Unlock()
-	if to != voter.Down && (from == voter.Down || from == voter.Unheard) {
+	switch {
+	case to != voter.Down && (from == voter.Down || from == voter.Unheard):
 		p.checker.nodeIsBack()
 		for _, dependent := range p.dependents {
 			dependent.checker.nodeIsBack()
 		}
-	} else if to == voter.Voting && p.checker.failed.Load() { // It may have held its list back for the guard.
+	case to == voter.Voting && p.checker.failed.Load(): // It may have held its list back for the guard.
 		p.checker.nodeIsBack()
-	} else if to == voter.Voting { // A newcomer may now get leases, which depend on frequent check-ins.
+	case to == voter.Voting: // A newcomer may now get leases, which depend on frequent check-ins.
 		node.Nudge(p.checker.replan)
 	}
 	p.events.NodeChanged(v.Index, from, to, cause)

@@ -140,7 +140,7 @@ func (n *Node) startSpare(uptime time.Duration) error {
 
 // DialSpare is a Config.Dial that leads every address to the spare.
 func (n *Node) DialSpare(ctx context.Context, _, _ string) (net.Conn, error) {
-	return n.Link.dialServer(ctx, &n.spare)
+	return n.dialServer(ctx, &n.spare)
 }
 
 // Replace crashes the node and puts the server of StartSpare behind its address.
