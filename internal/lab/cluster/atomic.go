@@ -88,7 +88,25 @@ func (g *Group) MigrateAtomically(slot, shard int) error {
 
 // StallHandover begins an atomic move, and leaves the target frozen with the order to take over
 // still unread. It returns when the source has given up waiting, and takes writes again.
-func (g *Group) StallHandover(slot, shard int) (*Handover, error) {
+//
+// The source can give its order between our last look and its freeze. The slot then moves, and is moved back for another try.
+func (g *Group) StallHandover(slot, shard int) (h *Handover, err error) {
+	const tries = 5
+	for range tries {
+		if h, err = g.tryToStall(slot, shard); err != nil || h.checkMoved() != nil {
+			return h, err
+		}
+		if err = h.Finish(); err == nil {
+			err = g.MigrateAtomically(slot, h.source.Shard)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("slot %d moved %d times before its target was frozen", slot, tries)
+}
+
+func (g *Group) tryToStall(slot, shard int) (*Handover, error) {
 	h, err := g.newHandover(slot, shard)
 	if err != nil {
 		return nil, err
@@ -115,7 +133,7 @@ func (h *Handover) stall() error {
 			return err
 		}
 		time.Sleep(turn)
-		if h.checkSourceIsFree() != nil {
+		if h.checkMoved() == nil || h.checkSourceIsFree() != nil {
 			return eventually(h.checkSourceIsFree)
 		}
 		if err := errors.Join(h.source.Hang(), h.target.wake()); err != nil {
@@ -145,15 +163,18 @@ func (h *Handover) Finish() error {
 	if err := h.target.wake(); err != nil {
 		return err
 	}
-	return eventually(func() error {
-		masters, _, err := h.source.group.manager.(*shards).view(h.source)
-		for _, o := range masters {
-			if o.master == h.target && o.has(h.slot) {
-				return nil
-			}
+	return eventually(h.checkMoved)
+}
+
+// checkMoved fails until the source knows that the target has the slot.
+func (h *Handover) checkMoved() error {
+	masters, _, err := h.source.group.manager.(*shards).view(h.source)
+	for _, o := range masters {
+		if o.master == h.target && o.has(h.slot) {
+			return nil
 		}
-		return errors.Join(fmt.Errorf("slot %d has not moved to %s", h.slot, h.target.Addr()), err)
-	})
+	}
+	return errors.Join(fmt.Errorf("slot %d has not moved to %s", h.slot, h.target.Addr()), err)
 }
 
 // SetTimeout changes GroupOptions.Timeout for the members of a Redis Cluster, each until it restarts.
