@@ -172,9 +172,9 @@ func (t *trouble) split() error {
 	})
 }
 
-// keepCutting partitions clients from members until the trouble ends. It does so
+// keepCutting partitions clients from members until the trouble ends, or until stop is called. It does so
 // again and again, since the end of any other fault of a link heals it.
-func (t *trouble) keepCutting(hit func(client int, m *cluster.Member) bool) {
+func (t *trouble) keepCutting(hit func(client int, m *cluster.Member) bool) (stop func()) {
 	var cut cluster.Links
 	for _, c := range t.run.clients {
 		for i, m := range t.Members() {
@@ -196,11 +196,15 @@ func (t *trouble) keepCutting(hit func(client int, m *cluster.Member) bool) {
 			}
 		}
 	})
-	t.undo = append(t.undo, func() error {
+	stop = sync.OnceFunc(func() {
 		close(over)
 		cutting.Wait()
+	})
+	t.undo = append(t.undo, func() error {
+		stop()
 		return nil
 	})
+	return stop
 }
 
 // unseen strikes while the holder of the name is cut off, which would hide a loss by renewing.
@@ -220,7 +224,12 @@ func (t *trouble) force() error {
 }
 
 // forceAndBack leaves the group no choice but the old master, which Sentinels have not yet demoted.
+// A client that has seen both masters would notice, and would close the old one's life. So none reaches it, until a new one looks first.
 func (t *trouble) forceAndBack() error {
+	rival := t.clients[1]
+	t.keepCutting(func(client int, m *cluster.Member) bool { return client != rival && m == t.master })
+	admitRival := t.keepCutting(func(client int, m *cluster.Member) bool { return client == rival && m == t.master })
+	defer admitRival()
 	heir, err := t.Takeover(t.slot)
 	if err != nil {
 		return err
@@ -234,8 +243,6 @@ func (t *trouble) forceAndBack() error {
 	if _, err = t.Takeover(t.slot); err != nil {
 		return err
 	}
-	// A client that has seen both masters would notice, so a new one looks first.
-	rival := t.clients[1]
 	t.keepCutting(func(client int, _ *cluster.Member) bool { return client != rival })
 	if err = t.run.withClient(rival, func(c *client) error { return c.restart(settings{}) }); errors.Is(err, errBusy) {
 		return nil
