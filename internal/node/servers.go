@@ -44,7 +44,8 @@ func parseReading(addr string, infos ...string) reading {
 	partial, partialErr := strconv.Atoi(fields["sync_partial_ok"])
 	linked, linkedErr := strconv.Atoi(fields["connected_slaves"])
 	r.tally = tally{addr: addr, run: r.facts.RunID, syncs: full + partial, linked: linked}
-	r.counts = cmp.Or(fullErr, partialErr, linkedErr) == nil && r.run != "" && fields["cmdstat_info"] != "" && fields["cmdstat_config|resetstat"] == ""
+	mayBeReset := fields["cmdstat_config|resetstat"] != "" || fields["cmdstat_config"] != "" // Redis 6.2 counts every CONFIG as one command.
+	r.counts = cmp.Or(fullErr, partialErr, linkedErr) == nil && r.run != "" && fields["cmdstat_info"] != "" && !mayBeReset
 	return r
 }
 

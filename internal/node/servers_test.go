@@ -23,6 +23,7 @@ func TestServersStandInOnlyIfNoReplicaCanHaveLeftUnseen(t *testing.T) {
 		"it follows another master":           {"", "master_replid:other", false},
 		"an unknown one has left":             {"sync_full:2", "", false},
 		"an unknown one is there":             {"connected_slaves:2", "", false},
+		"Redis 6.2 may have reset its counts": {"cmdstat_config:calls=1", "", false},
 		"the master hides its counts":         {"sync_partial_ok:", "", false},
 	} {
 		q := standIn{master: "m", others: []string{"r"}, readings: map[string]reading{
