@@ -53,6 +53,7 @@ const (
 	exactBounds = "0000000000000000" + "0000000000000000" + "9000000000000000"
 	// generalPrefix begins keys that are not their own fields, which keeps operations off the fast paths.
 	generalPrefix = "~"
+	sealStart     = "o~"
 )
 
 var testNames = []string{"a", "b", "c", "d", "e", "f", "g", "h"}
@@ -128,7 +129,7 @@ var (
 	storedTime  = regexp.MustCompile(`1\d{12}`)
 	storedStamp = regexp.MustCompile(`(1\d{12})(1\d{12})(\d{11})(1\d{12})`)
 	// unsteady is what depends on how the operations were divided, and has no meaning by itself.
-	unsteady = regexp.MustCompile(`(id|seen|letters|newest|needed|tidy)=[^ |]+ ?|1\d{12}0\d{12}(1\d{12}){2}rl2|1\d{12}rl2`)
+	unsteady = regexp.MustCompile(`(id|seal|seen|letters|newest|needed|tidy)=[^ |]+ ?|1\d{12}0\d{12}(1\d{12}){2}rl2|1\d{12}rl2`)
 )
 
 // roughly replaces the times in text by how far ahead they are.
@@ -149,6 +150,21 @@ func field(record, name string) string {
 	return ""
 }
 
+// hasTotalsOf reports whether a record has the count, weight and seal of those members, which are without their id.
+func hasTotalsOf(record string, members []string) bool {
+	count, used, seals := 0, 0, ""
+	for _, member := range members {
+		if seal, isSeal := strings.CutPrefix(member, sealStart); isSeal {
+			seals += seal
+		} else if seat, isSeat := strings.CutPrefix(member, "o"); isSeat {
+			value, _ := wire.ParseValue(seat[:strings.LastIndex(seat, ";")+1])
+			count, used = count+1, used+int(value.Weight)
+		}
+	}
+	number := func(name string) string { return cmp.Or(field(record, name), "0") }
+	return number("count") == strconv.Itoa(count) && number("used") == strconv.Itoa(used) && field(record, "seal") == seals
+}
+
 // state is all that is stored, with rough times. It checks that each record's totals are those of its seats.
 func (n *scriptedNode) state() map[string]string {
 	prefix, state := n.encoder.Prefix, map[string]string{}
@@ -163,20 +179,20 @@ func (n *scriptedNode) state() map[string]string {
 		}
 	}
 	for _, name := range testNames {
-		record, crowd, count, used := records[prefix+name], "", 0, 0
+		record, crowd := records[prefix+name], ""
 		id := field(record, "id")
+		var own []string
 		members = slices.DeleteFunc(members, func(member string) bool {
 			rest, ours := strings.CutPrefix(member, cmp.Or(id, "none"))
-			if seat, isSeat := strings.CutPrefix(rest, "o"); ours && isSeat {
-				value, _ := wire.ParseValue(seat[:strings.LastIndex(seat, ";")+1])
-				count, used = count+1, used+int(value.Weight)
+			if ours {
+				own = append(own, rest)
 			}
-			if ours && rest[0] != 'x' {
+			if ours && rest[0] != 'x' && !strings.HasPrefix(rest, sealStart) {
 				crowd += roughly(rest) + "\n"
 			}
 			return ours
 		})
-		if cmp.Or(field(record, "count"), "0") != strconv.Itoa(count) || cmp.Or(field(record, "used"), "0") != strconv.Itoa(used) {
+		if !hasTotalsOf(record, own) {
 			n.t.Fatalf("%s has the record %q and the crowd\n%s", name, record, crowd)
 		}
 		life, _ := redis.Int64(n.do("PTTL", prefix+name), nil)

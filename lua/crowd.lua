@@ -3,6 +3,9 @@
 --
 -- The name's record lists the letters that are in use, so a name pays only for those.
 -- Writes wait until a read needs them, so that many share one command.
+--
+-- A tool that copies one key at a time can bring the set and the records back from different moments. So ids
+-- follow the clock and are not given twice, and a letter is emptied when the record takes it into use.
 
 local state = require('state')
 
@@ -27,13 +30,22 @@ function crowd.has(name, letter) return find(name.letters, letter, 1, true) ~= n
 
 function crowd.hasWaiters(name) return find(name.letters, '[pq]') ~= nil end
 
+-- Removes every member with that letter, whatever the record says.
+function crowd.empty(name, letter)
+  crowd.flush()
+  local start = '(' .. name.record.id .. letter
+  call('ZREMRANGEBYLEX', SET, start, start .. '~~')
+end
+
 -- Returns what a new member with that letter begins with.
 function crowd.start(name, letter)
   if not name.record.id then
-    name.record.id = require('value').time(tonumber(call('HMGET', state.key, LAYOUT.LAST_ID)[1] or '0') + 1)
+    local last = tonumber(call('HMGET', state.key, LAYOUT.LAST_ID)[1] or '0')
+    name.record.id = require('value').time(math.max(last + 1, state.now))
     call('HSET', state.key, LAYOUT.LAST_ID, name.record.id)
   end
   if not crowd.has(name, letter) then
+    crowd.empty(name, letter)
     name.letters = name.letters .. letter
   end
   name.dirty = true

@@ -67,12 +67,12 @@ local function settle(name)
   local theirs = name.lone and stored and values.ownerOf(stored) == values.ownerOf(name.lone) or not name.lone and marker
   name.missing = name.count > 0 and not theirs
   local hadHolders = name.count > 0
-  if state.called and hadHolders and (name.lone and sub(name.lone, -1) or record.screened) ~= state.mark then
+  local sealed = not hadHolders or name.lone or seats.areSealed(name)
+  if state.called and hadHolders and sealed and (name.lone and sub(name.lone, -1) or record.screened) ~= state.mark then
     require('stale').free(name)
   end
-  if not seats.purge(name) then -- Nobody knows who they were, so all that they may count on is lost.
-    record.lost, record.gone = dates.stamp(name.last), marks.of(name.bucket)
-    seats.clear(name)
+  if not (sealed and seats.purge(name)) then
+    seats.abandon(name)
   end
   name.foreign = name.value and not marker and not (hadHolders and theirs)
   -- A key of ours with no record is all that a loss has left, or is another prefix's. It counts, but only its holder changes it.
@@ -189,6 +189,9 @@ end
 -- The key comes last: if that fails the name is lost, which is safe.
 local function save(name)
   crowd.tidy(name)
+  if name.moved then
+    seats.seal(name)
+  end
   crowd.flush()
   if name.dirty then
     local text = recordOf(name)

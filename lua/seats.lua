@@ -4,10 +4,14 @@
 --
 -- A lone seat is in the name's record. From the second on all are in the crowd, under "o"
 -- by owner and under "x" by expiry, and the record has their totals.
+--
+-- Totals are right only for the seats that they were stored with, and either key can be replaced by an older copy.
+-- So both have a seal: a number that rises with each change, and follows the clock so that it never comes twice.
 
 local state, values, dates, crowd = require('state'), require('value'), require('dates'), require('crowd')
 
 local sub, max, ownerOf = string.sub, math.max, values.ownerOf
+local SEAL = '~' -- Under "o" it comes after all seats.
 
 local seats = {}
 
@@ -56,6 +60,33 @@ function seats.clear(name)
   name.last, name.covered = dates.lasting(0, name.now), nil
   name.last.expiry = max(tonumber(name.record.needed or '0'), name.now)
   name.dirty, name.moved = true, true
+end
+
+-- Reports whether the crowd has the very seats that the record counts.
+function seats.areSealed(name)
+  local member = crowd.between(name, 'o', SEAL, SEAL .. '~', '1')[1]
+  return (member and sub(member, LAYOUT.MEMBER + #SEAL)) == name.record.seal
+end
+
+-- Follows a change of the seats, before they are stored.
+function seats.seal(name)
+  local record, old = name.record, name.record.seal
+  record.seal = crowd.has(name, 'o') and values.digits(max(tonumber(old or '0') + 1, 1000 * state.now)) or nil
+  if old then
+    crowd.remove(record.id .. 'o' .. SEAL .. old)
+  end
+  if record.seal then
+    crowd.add(record.id .. 'o' .. SEAL .. record.seal)
+  end
+end
+
+-- Gives up seats that the crowd has lost, or has from another moment. Nobody knows who
+-- they were, so all that they may count on is lost.
+function seats.abandon(name)
+  name.record.lost, name.record.gone = dates.stamp(name.last), require('marks').of(name.bucket)
+  crowd.empty(name, 'o')
+  crowd.empty(name, 'x')
+  seats.clear(name)
 end
 
 local function takeOut(name, seat, owner)

@@ -5,6 +5,8 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/gomodule/redigo/redis"
 )
@@ -44,6 +46,11 @@ func Dump(from Commander) (backup Backup, err error) {
 		}
 	}
 	return backup, nil
+}
+
+// Only returns the keys whose names end so.
+func (b Backup) Only(suffix string) Backup {
+	return slices.DeleteFunc(slices.Clone(b), func(key savedKey) bool { return !strings.HasSuffix(key.name, suffix) })
 }
 
 // Restore loads the keys one at a time, each in the place of any that has its name. Other keys stay.

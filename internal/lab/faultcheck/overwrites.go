@@ -6,6 +6,7 @@ import (
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock/internal/lab/cluster"
+	"github.com/redlock/redlock/internal/wire"
 )
 
 var (
@@ -15,7 +16,7 @@ var (
 			kind(faultKind{name: "flush and restore", longest: guard, is: forgets | restores, scope: loneMasters})
 
 	// A server that has restored keys within the last guard is taken to do that all the time.
-	restoreInPlace = event{prepare: backUp, strike: deleting(loadBackup)}.
+	restoreInPlace = event{prepare: backUp, strike: deleting(loadInPlace)}.
 			kind(faultKind{name: "restore in place", longest: guard, is: forgets | restores, avoids: restores, scope: loneMasters})
 
 	overwriteKinds = []*faultKind{
@@ -23,7 +24,7 @@ var (
 			return t.unseen(func() error { return onMaster(deleting(deleteAll))(t) })
 		}),
 		troubling("restore a master's keys", 1, allGroups, 0, inTwoSteps(onMaster(backUp), onMaster(deleting(flushAndLoad)))),
-		troubling("restore a master's keys in place", 1, allGroups, 0, inTwoSteps(onMaster(backUp), onMaster(deleting(loadBackup)))),
+		troubling("restore a master's keys in place", 1, allGroups, 0, inTwoSteps(onMaster(backUp), onMaster(deleting(loadInPlace)))),
 	}
 )
 
@@ -48,16 +49,21 @@ func backUp(r *run, _ fault, n node) error {
 	return err
 }
 
-func loadBackup(r *run, _ fault, n node) error {
+func (r *run) backupOf(n node) cluster.Backup {
 	r.mu.Lock()
-	backup := r.backups[n]
-	r.mu.Unlock()
-	return backup.Restore(n)
+	defer r.mu.Unlock()
+	return r.backups[n]
 }
 
-func flushAndLoad(r *run, f fault, n node) error {
+// loadInPlace loads all keys, or only the records or the crowds, which are then of different moments.
+func loadInPlace(r *run, f fault, n node) error {
+	suffixes := []string{"", wire.StateKey(""), wire.CrowdKey("")}
+	return r.backupOf(n).Only(suffixes[f.seed/2%3]).Restore(n)
+}
+
+func flushAndLoad(r *run, _ fault, n node) error {
 	if err := flushAll(n); err != nil {
 		return err
 	}
-	return loadBackup(r, f, n)
+	return r.backupOf(n).Restore(n)
 }

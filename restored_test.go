@@ -1,0 +1,72 @@
+package redlock
+
+// The scripts, on records and crowds that are from different moments.
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/gomodule/redigo/redis"
+
+	"github.com/redlock/redlock/internal/wire"
+)
+
+func TestNameCountsOnlyItsOwnSeatsAndWaitersWhateverKeyIsRestored(t *testing.T) {
+	t.Parallel()
+	socket := dialRealServer(t)()
+	for seed := range uint64(100) {
+		n, a := newScriptedNode(t, socket, fmt.Sprint(seed, ":")), author{Rand: rand.New(rand.NewPCG(seed, 2)), names: testNames[:1+seed%3]}
+		keys, asked := []string{wire.StateKey(n.encoder.Prefix), wire.CrowdKey(n.encoder.Prefix)}, map[string][]string{}
+		copies := [2][]any{}
+		for turn := range 20 {
+			for i, key := range keys {
+				copies[i] = append(copies[i], n.do("DUMP", key))
+			}
+			if i := a.IntN(4); i < len(keys) {
+				if payload := copies[i][a.IntN(turn+1)]; payload == nil {
+					n.do("DEL", keys[i])
+				} else {
+					n.do("RESTORE", keys[i], 0, payload, "REPLACE")
+				}
+			}
+			ops := a.batch()
+			for _, op := range ops {
+				asked[op.Value.Owner.String()] = op.Names
+			}
+			for _, name := range testNames {
+				ops = append(ops, wire.Op{Verb: wire.Count, Names: []string{name}})
+			}
+			n.run(ops)
+			for _, name := range testNames {
+				if fault := n.strayMember(name, asked); fault != "" {
+					t.Fatalf("seed %d, batch %d: %s %s", seed, turn, name, fault)
+				}
+			}
+		}
+	}
+}
+
+// strayMember describes what is wrong with the seats and waiters that a name's record leads to. Asked has each owner's names.
+func (n *scriptedNode) strayMember(name string, asked map[string][]string) string {
+	record, _ := redis.String(n.do("HGET", wire.StateKey(n.encoder.Prefix), n.encoder.Prefix+name), nil)
+	members, _ := redis.Strings(n.do("ZRANGE", wire.CrowdKey(n.encoder.Prefix), 0, -1), nil)
+	var own []string
+	for _, member := range members {
+		if rest, ours := strings.CutPrefix(member, field(record, "id")); ours && strings.Contains(field(record, "letters"), rest[:1]) {
+			own = append(own, rest)
+		}
+	}
+	if !hasTotalsOf(record, own) {
+		return fmt.Sprintf("has the record %q and the crowd %q", record, own)
+	}
+	for _, rest := range own {
+		for owner, names := range asked {
+			if strings.Contains(rest, owner) && !strings.Contains(strings.Join(names, ""), name) {
+				return fmt.Sprintf("has the member %q of %v", rest, names)
+			}
+		}
+	}
+	return ""
+}
