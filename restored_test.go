@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gomodule/redigo/redis"
 
@@ -45,6 +46,20 @@ func TestNameCountsOnlyItsOwnSeatsAndWaitersWhateverKeyIsRestored(t *testing.T) 
 				}
 			}
 		}
+	}
+}
+
+func TestNodeThatCannotWriteStillReadsANameWhoseSeatsAreLost(t *testing.T) {
+	t.Parallel()
+	n := newScriptedNode(t, dialRealServer(t)(), "")
+	for arrival := range uint64(2) {
+		owner := wire.Owner{Arrival: arrival, Client: strings.Repeat("c", 32), Attempt: 1}
+		n.run([]wire.Op{{Verb: wire.Try, Names: []string{"a"}, Life: time.Hour, Value: wire.Value{Kind: wire.Read, Owner: owner, Fence: 1}}})
+	}
+	n.do("DEL", wire.CrowdKey(""))
+	n.do("CONFIG", "SET", "min-replicas-to-write", 1)
+	if reply := n.run([]wire.Op{{Verb: wire.Count, Names: []string{"a"}}})[0]; !strings.Contains(reply, "Word:"+string(wire.Free)) {
+		t.Errorf("got %s", reply)
 	}
 }
 

@@ -286,11 +286,15 @@ func TestFastPathAndSharedRunsDoWhatSingleOperationsWould(t *testing.T) {
 			a.names = testNames[:1]
 		}
 		for turn := range 5 {
-			ops := a.batch()
-			if deleted := testNames[a.IntN(len(testNames))]; seed%2 == 0 {
-				together.do("DEL", together.encoder.Prefix+deleted)
-				apart.do("DEL", apart.encoder.Prefix+deleted)
+			for _, n := range []*scriptedNode{together, apart} {
+				if seed%2 == 0 {
+					n.do("DEL", n.encoder.Prefix+testNames[(seed/2+uint64(turn))%uint64(len(a.names))])
+				} else if seed%4 == 1 && turn > 0 { // The key is from an older copy.
+					old := a.attempts[turn%len(a.attempts)]
+					n.do("SET", n.encoder.Prefix+old.Names[0], old.Value.String(), "PX", old.Life.Milliseconds())
+				}
 			}
+			ops := a.batch()
 			var want []string
 			for i := range ops {
 				want = append(want, apart.run(ops[i:i+1])...)

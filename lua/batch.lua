@@ -27,15 +27,16 @@ while read < #plan do
   local renews = plain == 1 and verb == LAYOUT.CONFIRM and width == 1
   local releases = plain == 1 and not guarded and verb == LAYOUT.RELEASE
   local acquires = plain == 1 and not guarded and (verb == LAYOUT.TAKE or verb == LAYOUT.TRY)
-  local found = (acquires or renews or done == 0) and redis.call('HMGET', KEYS[1], 'record', LAYOUT.BOUNDS, LAYOUT.PULSE,
-    unpack(KEYS, keys + 1, (acquires or renews) and keys + names or 0))
+  local fast = acquires or renews or releases
+  local found = (fast or done == 0) and redis.call('HMGET', KEYS[1], 'record', LAYOUT.BOUNDS, LAYOUT.PULSE,
+    unpack(KEYS, keys + 1, fast and keys + names or 0))
   if found and found[1] ~= ARGV[#ARGV - 1] then
     return redis.error_reply(STALE)
   end
   pulse = pulse or found and found[3]
 
-  local left = releases and require('fast_release')(keys, names, width > 1, args, place)
-  if unchecked and (left or not releases) then -- Deleting one's own key is right whatever the age of the data.
+  local left = releases and require('fast_release')(keys, names, width > 1, args, place, found)
+  if unchecked and (left or not releases) then -- Deleting one's own seat is right whatever the age of the data.
     unchecked = false
     if not require('beat')(pulse) then
       return redis.error_reply(STALE)
@@ -47,7 +48,7 @@ while read < #plan do
     left = require('fast_renew')(keys, names, args, place, life, lifeStep, found)
   end
 
-  if left or not (acquires or renews or releases) then
+  if left or not fast then
     local run = {
       verb = verb, count = count, width = width, names = names, done = done, replies = replies, keys = keys, values = args,
       places = place or {byte(plan, places + 1, read)}, life = life, lifeStep = lifeStep,

@@ -4,8 +4,8 @@
 -- The name's record lists the letters that are in use, so a name pays only for those.
 -- Writes wait until a read needs them, so that many share one command.
 --
--- A tool that copies one key at a time can bring the set and the records back from different moments. So ids
--- follow the clock and are not given twice, and a letter is emptied when the record takes it into use.
+-- A tool that copies one key at a time can bring the set and the records back from different moments. So a letter
+-- is emptied when the record takes it into use. Ids keep up with the clock, so an older hash seldom gives one twice.
 
 local state = require('state')
 

@@ -1,4 +1,4 @@
--- The fast path for renewals (see batch.lua), of keys that have exactly the owner's value.
+-- The fast path for renewals (see batch.lua), of names whose key and record both have just the owner's value.
 -- Found has the names' records from 4 on. Their marks were raised when the value was stored.
 
 return function(keys, count, values, place, lives, lifeStep, found)
@@ -11,7 +11,7 @@ return function(keys, count, values, place, lives, lifeStep, found)
       life = ARGV[lives + (i - 1) * lifeStep]
       stamp, covers = stampFor(life), {}
     end
-    old = old and stored[i] == value and not renewed[key] and sub(old, #value + 1)
+    old = old and stored[i] == value and sub(old, 1, #value) == value and not renewed[key] and sub(old, #value + 1)
     if old and covers[old] == nil then -- A late request must shorten nothing.
       covers[old] = #old == #stamp and sub(old, -1) ~= 'e' and old <= stamp
         and sub(old, LAYOUT.STAMP_WALL) <= sub(stamp, LAYOUT.STAMP_WALL)

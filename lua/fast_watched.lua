@@ -24,7 +24,7 @@ return function(run, ops, found)
 
   local function perform(i)
     local key, value = KEYS[run.keys + i], ARGV[run.values + run.places[i]]
-    local stored = (releases and call('HMGET', KEYS[1], key) or found)[releases and 1 or i + 3] or ''
+    local stored = found[i + 3] or ''
     local gone, middle, id, needed, seen, terms, rest, ends, seatAt = string.match(stored, RECORD)
     local now = gone and string.find(value, '^' .. LAYOUT.TAG .. '[^rs]') and require('now')
     if not now or now < tonumber(seen) or now > tonumber(ends) then

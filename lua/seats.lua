@@ -6,7 +6,7 @@
 -- by owner and under "x" by expiry, and the record has their totals.
 --
 -- Totals are right only for the seats that they were stored with, and either key can be replaced by an older copy.
--- So both have a seal: a number that rises with each change, and follows the clock so that it never comes twice.
+-- So both have a seal: a digest that is made anew with each change.
 
 local state, values, dates, crowd = require('state'), require('value'), require('dates'), require('crowd')
 
@@ -71,21 +71,25 @@ end
 -- Follows a change of the seats, before they are stored.
 function seats.seal(name)
   local record, old = name.record, name.record.seal
-  record.seal = crowd.has(name, 'o') and values.digits(max(tonumber(old or '0') + 1, 1000 * state.now)) or nil
+  record.seal = nil
   if old then
     crowd.remove(record.id .. 'o' .. SEAL .. old)
   end
-  if record.seal then
+  if crowd.has(name, 'o') then
+    record.seal = sub(redis.sha1hex((old or record.newest) .. values.time(state.wall) .. values.time(state.now)), 1, 16)
     crowd.add(record.id .. 'o' .. SEAL .. record.seal)
   end
 end
 
 -- Gives up seats that the crowd has lost, or has from another moment. Nobody knows who
--- they were, so all that they may count on is lost.
+-- they were, so all that they may count on is lost. If it is the record that is old, only the key says how long that is.
 function seats.abandon(name)
+  if not name.missing then
+    dates.cover(name.last, dates.lasting(math.min(redis.call('PTTL', name.key), state.guard), name.now))
+  end
   name.record.lost, name.record.gone = dates.stamp(name.last), require('marks').of(name.bucket)
-  crowd.empty(name, 'o')
-  crowd.empty(name, 'x')
+  pcall(crowd.empty, name, 'o') -- A node that cannot write still answers reads.
+  pcall(crowd.empty, name, 'x')
   seats.clear(name)
 end
 

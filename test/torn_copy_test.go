@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock"
 	. "github.com/redlock/redlock/internal/lab/harness"
@@ -13,18 +14,18 @@ import (
 
 // sharing is a lock with several holders, and a call that conflicts with each of them.
 type sharing struct {
-	share func(*SimulatedClient, redlock.Option) LockFunc
-	rival func(*SimulatedClient) LockFunc
+	share func(*redlock.Client, redlock.Option) LockFunc
+	rival func(*redlock.Client) LockFunc
 }
 
 var sharings = map[string]sharing{
 	"readers": {
-		func(c *SimulatedClient, o redlock.Option) LockFunc { return c.RWMutex("job", o).TryRLock },
-		func(c *SimulatedClient) LockFunc { return c.RWMutex("job").TryLock },
+		func(c *redlock.Client, o redlock.Option) LockFunc { return c.RWMutex("job", o).TryRLock },
+		func(c *redlock.Client) LockFunc { return c.RWMutex("job").TryLock },
 	},
 	"permits": {
-		func(c *SimulatedClient, o redlock.Option) LockFunc { return c.Semaphore("job", 9, o).TryLock },
-		func(c *SimulatedClient) LockFunc { return c.Semaphore("job", 9, redlock.WithWeight(9)).TryLock },
+		func(c *redlock.Client, o redlock.Option) LockFunc { return c.Semaphore("job", 9, o).TryLock },
+		func(c *redlock.Client) LockFunc { return c.Semaphore("job", 9, redlock.WithWeight(9)).TryLock },
 	},
 }
 
@@ -42,7 +43,7 @@ func TestEveryHolderCountsAfterOneKeyIsRestored(t *testing.T) {
 
 // restoreAmidHolders copies the key beside three holders, and restores it once some have left and others have come.
 func (l sharing) restoreAmidHolders(t *testing.T, s *Simulation, key string, leave, come int) {
-	holder, rival := s.Connect(redlock.Config{}), l.rival(s.Connect(redlock.Config{}))
+	holder, rival := s.Connect(redlock.Config{}).Client, l.rival(s.Connect(redlock.Config{}).Client)
 	var leases []*redlock.Lease
 	join := func(count int) {
 		for range count {
@@ -68,4 +69,43 @@ func (l sharing) restoreAmidHolders(t *testing.T, s *Simulation, key string, lea
 		Unlock(t, lease)
 	}
 	Obtain(t, rival)
+}
+
+// Only the first load of a run starts a guard, so the lock key comes back unnoticed.
+func TestLockKeyThatIsRestoredLastFreesNoOtherHolder(t *testing.T) {
+	t.Parallel()
+	SideBySide(t, sharings, func(t *testing.T, l sharing) {
+		s := Start(t, 1, OldNodes())
+		config := redlock.Config{TTL: LongSpan}
+		a, b, rival := s.Connect(config), s.Connect(config), s.Connect(config)
+		for _, client := range []*redlock.Client{a, b, rival} {
+			AwaitRemembered(t, client)
+		}
+		first := Obtain(t, l.share(a, nil))
+		backup := dump(s)
+		second := Obtain(t, l.share(b, nil))
+		Must(t, backup.Only("_redlock:fences").Restore(s.Node(0)))
+		AwaitFinding(t, rival, 0, "keys were restored")
+		Unlock(t, Lock(t, rival.Mutex("the guard is over")), Lock(t, a.Mutex("also for this client")))
+
+		Must(t, backup.Only("job").Restore(s.Node(0)))
+		WantErr(t, first.Unlock(Bounded(t)), redlock.ErrLost)
+		WantKeptOut(t, second, l.rival(rival), redlock.ErrHeld)
+	})
+}
+
+// No count shows this way of writing old data, and the old record says that all seats are over.
+func TestMarkerKeepsRivalsOutWhenOnlyTheRecordIsOld(t *testing.T) {
+	t.Parallel()
+	config, permits := redlock.Config{TTL: ShortSpan}, sharings["permits"]
+	s := Start(t, 1, OldNodes())
+	holder, links := s.ConnectBehind(config)
+	AwaitRemembered(t, holder)
+	leases := obtainMany(t, 2, permits.share(holder, nil))
+	s.Do(0, "COPY", "_redlock:fences", "backup")
+	Keep(t, leases[0], ShortSpan+Promptly)
+	AwaitRenewal(t, leases[0], time.Now())
+	links.Partition()
+	s.Do(0, "RENAME", "backup", "_redlock:fences")
+	WantKeptOut(t, leases[0], permits.rival(s.Client(config)), redlock.ErrHeld)
 }

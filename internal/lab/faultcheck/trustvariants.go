@@ -15,8 +15,9 @@ var trustVariants = []Variant{
 	{Name: "no pulse", Breaks: history.Exclusion, Faults: []string{"flush and restore", "restore in place"}, patches: []patch{
 		{"lua/pulse.lua", "' '), wentBack", "' '), false"},
 	}},
-	{Name: "seats counted without their seal", Breaks: history.Capacity, Topology: "lone", Faults: []string{"restore in place"}, patches: []patch{
+	{Name: "a crowd believed whatever its age", Breaks: history.Capacity, Topology: "lone", Faults: []string{"restore in place"}, patches: []patch{
 		{"lua/names.lua", "or seats.areSealed(name)", "or true"},
+		{"lua/crowd.lua", "    crowd.empty(name, letter)\n", ""},
 	}},
 	{Name: "no marker", Breaks: history.Exclusion, Faults: []string{"delete by pattern"}, patches: []patch{
 		{"internal/voter/vet.go", "return !hasPast && errs[0] == nil, err", "return false, err"},

@@ -48,7 +48,7 @@ var classicVariants = []Variant{
 		{"internal/claim/nodes.go", "return nodes/2 + 1", "return max(nodes/2, 1)"},
 	}},
 	{Name: "a release without the owner check", Breaks: history.Exclusion, patches: []patch{
-		{"lua/fast_release.lua", "if owned[i] == ARGV[values + (place and place[i] or 1)] then", "if owned[i] then"},
+		{"lua/fast_release.lua", "if owned[i] == value and (seated or value) == value then", "if owned[i] then"},
 	}},
 	{Name: "no restart guard", Breaks: history.Exclusion, Faults: []string{"restart unseen"}, patches: []patch{
 		{"config.go", "addresses, err := parseNodes(c.Nodes)", "c.NoRestartGuard = true\naddresses, err := parseNodes(c.Nodes)"},
