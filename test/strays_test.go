@@ -287,3 +287,45 @@ func TestIdleClientWithOtherPartitionsIsNotGrantedWhileAWitnessStalls(t *testing
 		return errors.Is(err, redlock.ErrInvalid)
 	})
 }
+
+// lockWithAVeryLongGuard returns a client that has done so on nodes that have been up for longer, and one that has seen it.
+func lockWithAVeryLongGuard(t *testing.T, s *Simulation) (stray, right *SimulatedClient) {
+	right, stray = s.Connect(redlock.Config{}), s.Connect(redlock.Config{RestartGuard: 30 * time.Hour})
+	Lock(t, right.Mutex("held"))
+	Unlock(t, Lock(t, stray.Mutex("stray")))
+	s.Pass(2 * ShortSpan)
+	return stray, right
+}
+
+// wantUsualGuard has a client die, so that no roll call ends the guard after a flush.
+func wantUsualGuard(t *testing.T, s *Simulation, right *SimulatedClient) {
+	mortal := s.Connect(redlock.Config{})
+	Unlock(t, Lock(t, mortal.Mutex("mortal")))
+	s.Pass(2 * ShortSpan)
+	mortal.Machine.Links().Partition()
+	s.DoAll("FLUSHALL")
+	s.Pass(2 * DefaultTTL)
+	TryLock(t, right.Mutex("job"))
+}
+
+func TestVeryLongGuardEndsWithItsClientAlsoForANodeThatHasLostItsList(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		stray, right := lockWithAVeryLongGuard(t, s)
+		stray.Cut(0)
+		s.Do(0, "FLUSHALL")
+		s.Pass(2 * ShortSpan)
+		Must(t, stray.Close())
+		wantUsualGuard(t, s, right)
+	})
+}
+
+func TestVeryLongGuardEndsWithItsClientAlsoOnASlowNode(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		stray, right := lockWithAVeryLongGuard(t, s)
+		stray.Slow(Endless, 0)
+		Unlock(t, Lock(t, stray.Mutex("stray")))
+		s.Pass(2 * ShortSpan)
+		Must(t, stray.Close())
+		wantUsualGuard(t, s, right)
+	})
+}

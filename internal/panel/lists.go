@@ -172,12 +172,44 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, s.era}
 	}
 	s.lists = lists
+	for _, list := range reply.Others {
+		if list.Idle {
+			p.noteIdle(list.List)
+		}
+	}
 	guards := len(p.View().Guards)
 	p.updateView()
 	p.mu.Unlock()
 	if max(guards, len(p.View().Guards)) > 1 {
 		for _, v := range p.Voters {
 			v.Refresh()
+		}
+	}
+}
+
+// noteIdle lets go of the guard of a list that a majority show as idle, where it is only remembered from before a
+// node's loss. That node can never say that its clients have left. It needs p.mu.
+func (p *Panel) noteIdle(list wire.List) {
+	same := func(l listing) bool {
+		return l.Guard == list.Guard && l.Partitions == list.Partitions && slices.Equal(addrsOf(l.List), addrsOf(list))
+	}
+	var idle claim.NodeSet
+	for i := range p.sites {
+		for _, l := range p.sites[i].lists {
+			if l.current && l.Idle && same(l) {
+				idle |= claim.Only(i)
+			}
+		}
+	}
+	if idle.Count() < claim.Majority(len(p.sites)) {
+		return
+	}
+	for i := range p.sites {
+		for key, l := range p.sites[i].lists {
+			if !l.current && same(l) {
+				l.Idle = true
+				p.sites[i].lists[key] = l
+			}
 		}
 	}
 }

@@ -130,6 +130,7 @@ func (p *Panel) unlist(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	errand := p.newCheckIn(p.All(), &visit{Visit: wire.Visit{Manner: wire.Leaves}})
+	errand.Cleanup = p.All() // A node that is only slow must get it too.
 	p.Submit(&errand.Request)
 	patience{&p.checker, time.Now()}.gather(ctx, p.All(), errand.outcomes)
 }
