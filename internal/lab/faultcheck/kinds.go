@@ -85,7 +85,10 @@ var faultKinds = []*faultKind{
 	forgetting("restart empty", restarts, ms, nil, node.Restart),
 	forgetting("restart from a snapshot", restarts, ttl, node.Snapshot, node.RestartFromSnapshot),
 	forgetting("promote a lagging replica", 0, 2*guard, node.StartReplica, node.Promote),
-	{name: "evict", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, node.Evict), is: forgets, suits: evicts, scope: caches},
+	{
+		name: "evict", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, node.Evict), is: forgets, suits: evicts, scope: caches,
+		excuses: []history.Invariant{history.Parked}, // A Resume that finds the key gone frees the name.
+	},
 	{name: "restart unseen", weight: 2, target: onLinks, reach: mostNodes, longest: guard, inflict: restartUnseen, is: forgets | restarts},
 	{name: "hang", weight: 1, reach: mostlyOneNode, longest: guard, inflict: onEachNode(node.Hang, node.Heal), scope: loneMasters},
 

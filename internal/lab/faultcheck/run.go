@@ -240,6 +240,9 @@ func (r *run) result() Result {
 		h.Calm, h.Patience, h.HeadStart = calms(r.applied, r.ended), patience, headStart
 	}
 	for _, f := range r.applied {
+		if f.kind.is&forgets != 0 || f.kind.target == onGroup {
+			h.Setbacks = append(h.Setbacks, history.Period{From: f.at, To: f.end()})
+		}
 		for _, invariant := range f.kind.excuses {
 			h.Excuses = append(h.Excuses, history.Excuse{Invariant: invariant, Period: history.Period{From: f.at, To: f.end() + aftermath}})
 		}

@@ -37,6 +37,7 @@ type History struct {
 	Guards     Guards
 	Recoveries []Recovery
 	Excuses    []Excuse
+	Setbacks   []Period // The faults in which a node may have lost writes.
 }
 
 // A Period is the time from From to To, both included.

@@ -164,9 +164,13 @@ func (j *judge) checkResume(l *Lease) {
 	case l.Resumes == "":
 	case first == nil:
 		j.resumer[l.Resumes] = l
-	case !j.Guards.forgotIn(Period{first.Asked, l.Granted}):
+	case !j.forgotIn(Period{first.Asked, l.Granted}):
 		j.report(OneResume, l.Granted, "the handle of "+l.Resumes+" was resumed twice", first, l)
 	}
+}
+
+func (j *judge) forgotIn(p Period) bool {
+	return slices.ContainsFunc(j.Setbacks, p.overlaps) || j.Guards.forgotIn(p)
 }
 
 func (j *judge) checkRevocations() {

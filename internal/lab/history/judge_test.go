@@ -208,6 +208,8 @@ func resumedTwice(loss Period) History {
 
 func TestGoodHistoriesPass(t *testing.T) {
 	for name, history := range map[string]History{
+		"resumed again after old data": edited(resumedTwice(Period{1, 5}), func(h *History) { h.Setbacks = []Period{{42, 45}} }),
+
 		"one after another":         leases(held(Mutex, 2, 20, 30), held(Mutex, 1, 10, 20)),
 		"different names":           leases(held(Mutex, 2, 10, 30), held(Mutex, 1, 20, 40, on("b"))),
 		"readers share":             leases(held(Reader, 2, 10, 30), held(Reader, 1, 20, 40)),
