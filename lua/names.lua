@@ -67,7 +67,8 @@ local function settle(name)
   local theirs = name.lone and stored and values.ownerOf(stored) == values.ownerOf(name.lone) or not name.lone and marker
   name.missing = name.count > 0 and not theirs
   local hadHolders = name.count > 0
-  local sealed = not hadHolders or name.lone or seats.areSealed(name)
+  local hadCrowd = hadHolders and not name.lone
+  local sealed = not hadCrowd or seats.areSealed(name)
   if state.called and hadHolders and sealed and (name.lone and sub(name.lone, -1) or record.screened) ~= state.mark then
     require('stale').free(name)
   end
@@ -81,7 +82,7 @@ local function settle(name)
     date.expiry = name.now + (life < 0 and state.guard or life)
     name.lone, name.kind, name.foreign, name.unrecorded = stored .. dates.stamp(date), values.kindOf(stored), false, true
     seats.tally(name, name.lone, 1)
-  elseif marker and not hadHolders and not record.lost then
+  elseif marker and not hadCrowd and name.count == 0 and not record.lost then
     name.lost, name.unrecorded = math.max(call('PTTL', name.key), 1), true
   end
   if record.lost then

@@ -329,3 +329,20 @@ func TestVeryLongGuardEndsWithItsClientAlsoOnASlowNode(t *testing.T) {
 		wantUsualGuard(t, s, right)
 	})
 }
+
+func TestWordThatEarlierClientsHaveLeftDoesNotEndALaterOnesGuard(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		first, right := lockWithAVeryLongGuard(t, s)
+		Must(t, first.Close())
+		s.Pass(2 * ShortSpan)
+		right.Cut(1)
+		second := s.Connect(redlock.Config{RestartGuard: 30 * time.Hour})
+		second.Cut(2)
+		lease := Lock(t, second.Mutex("job", redlock.WithTTL(time.Hour)))
+		s.Pass(2 * ShortSpan)
+		second.Cut(0, 2)
+		s.Do(0, "FLUSHALL")
+		s.Pass(2 * DefaultTTL)
+		WantKeptOut(t, lease, right.Mutex("job").TryLock, redlock.ErrNoQuorum)
+	})
+}

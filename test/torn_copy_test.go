@@ -97,15 +97,18 @@ func TestLockKeyThatIsRestoredLastFreesNoOtherHolder(t *testing.T) {
 // No count shows this way of writing old data, and the old record says that all seats are over.
 func TestMarkerKeepsRivalsOutWhenOnlyTheRecordIsOld(t *testing.T) {
 	t.Parallel()
-	config, permits := redlock.Config{TTL: ShortSpan}, sharings["permits"]
-	s := Start(t, 1, OldNodes())
-	holder, links := s.ConnectBehind(config)
-	AwaitRemembered(t, holder)
-	leases := obtainMany(t, 2, permits.share(holder, nil))
-	s.Do(0, "COPY", "_redlock:fences", "backup")
-	Keep(t, leases[0], ShortSpan+Promptly)
-	AwaitRenewal(t, leases[0], time.Now())
-	links.Partition()
-	s.Do(0, "RENAME", "backup", "_redlock:fences")
-	WantKeptOut(t, leases[0], permits.rival(s.Client(config)), redlock.ErrHeld)
+	SideBySide(t, map[string]int{"it has one seat": 1, "it has both": 2}, func(t *testing.T, early int) {
+		config, permits := redlock.Config{TTL: ShortSpan}, sharings["permits"]
+		s := Start(t, 1, OldNodes())
+		holder, links := s.ConnectBehind(config)
+		AwaitRemembered(t, holder)
+		leases := obtainMany(t, early, permits.share(holder, nil))
+		s.Do(0, "COPY", "_redlock:fences", "backup")
+		obtainMany(t, 2-early, permits.share(holder, nil))
+		Keep(t, leases[0], ShortSpan+Promptly)
+		AwaitRenewal(t, leases[0], time.Now())
+		links.Partition()
+		s.Do(0, "RENAME", "backup", "_redlock:fences")
+		WantKeptOut(t, leases[0], permits.rival(s.Client(config)), redlock.ErrHeld)
+	})
 }

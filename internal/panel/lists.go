@@ -129,6 +129,7 @@ type listing struct {
 	wire.ListInUse
 	since, until time.Duration // When its clients began to lock, less the nodes' rounding, and when it would lapse.
 	current      bool          // The node's latest answer had it.
+	missedAt     time.Duration // Otherwise, when the first answer without it came.
 	era          uint32        // That of the node's life which had it.
 }
 
@@ -164,12 +165,15 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	}
 	lists := make(map[string]listing, len(reply.Others))
 	for key, old := range s.lists {
+		if old.current {
+			old.missedAt = now.Mono
+		}
 		if old.current = false; old.era != s.era { // Otherwise it has lapsed, if the node no longer has it.
 			lists[key] = old
 		}
 	}
 	for _, list := range reply.Others {
-		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, s.era}
+		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, 0, s.era}
 	}
 	s.lists = lists
 	for _, list := range reply.Others {
@@ -187,28 +191,27 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	}
 }
 
-// noteIdle lets go of the guard of a list that a majority show as idle, where it is only remembered from before a
-// node's loss. That node can never say that its clients have left. It needs p.mu.
+// noteIdle lets go of the guard of a list that is only remembered from before a node's loss, once a majority have shown
+// it as idle since then. That node can never say that its clients have left. It needs p.mu.
 func (p *Panel) noteIdle(list wire.List) {
 	same := func(l listing) bool {
 		return l.Guard == list.Guard && l.Partitions == list.Partitions && slices.Equal(addrsOf(l.List), addrsOf(list))
 	}
-	var idle claim.NodeSet
-	for i := range p.sites {
-		for _, l := range p.sites[i].lists {
-			if l.current && l.Idle && same(l) {
-				idle |= claim.Only(i)
+	idleSince := func(then time.Duration) (idle claim.NodeSet) {
+		for i, s := range p.sites {
+			for _, l := range s.lists {
+				if s.answeredAt >= then && l.current && l.Idle && same(l) {
+					idle |= claim.Only(i)
+				}
 			}
 		}
+		return idle
 	}
-	if idle.Count() < claim.Majority(len(p.sites)) {
-		return
-	}
-	for i := range p.sites {
-		for key, l := range p.sites[i].lists {
-			if !l.current && same(l) {
+	for _, s := range p.sites {
+		for key, l := range s.lists {
+			if !l.current && same(l) && idleSince(l.missedAt).Count() >= claim.Majority(len(p.sites)) {
 				l.Idle = true
-				p.sites[i].lists[key] = l
+				s.lists[key] = l
 			}
 		}
 	}
