@@ -87,7 +87,7 @@ func (t *turn) spin(ctx context.Context, workers []*worker, length time.Duration
 func (l load) prepare(ctx context.Context, t *turn) ([]*worker, error) {
 	workers, err := l.hire(ctx, t)
 	if err == nil {
-		t.spin(ctx, workers[:min(len(workers), poolSize)], t.turn/5)
+		t.spin(ctx, workers[:min(len(workers), max(poolSize, l.clients))], t.turn/5)
 	}
 	return workers, err
 }
