@@ -48,7 +48,7 @@ var quickFlags = map[string]string{
 
 const usage = `Measures redlock beside redsync, on real servers that it starts for each turn.
 
-  go -C bench run .                 every case, in about 35 minutes
+  go -C bench run .                 every case, in about 40 minutes
   go -C bench run . --quick         every case, roughly, in about 8 minutes
   go -C bench run . --cases 'goroutines-*' --turn 2s --turns 7 --json run.json
   go -C bench run . --from run.json --chart chart.svg
