@@ -297,37 +297,34 @@ func lockWithAVeryLongGuard(t *testing.T, s *Simulation) (stray, right *Simulate
 	return stray, right
 }
 
-// wantUsualGuard has a client die, so that no roll call ends the guard after a flush.
-func wantUsualGuard(t *testing.T, s *Simulation, right *SimulatedClient) {
-	mortal := s.Connect(redlock.Config{})
-	Unlock(t, Lock(t, mortal.Mutex("mortal")))
-	s.Pass(2 * ShortSpan)
-	mortal.Machine.Links().Partition()
-	s.DoAll("FLUSHALL")
-	s.Pass(2 * DefaultTTL)
-	TryLock(t, right.Mutex("job"))
-}
+func TestVeryLongGuardEndsWithItsClient(t *testing.T) {
+	for name, trouble := range map[string]func(*Simulation, *SimulatedClient){
+		"a node has lost its list": func(s *Simulation, stray *SimulatedClient) {
+			stray.Cut(0)
+			s.Do(0, "FLUSHALL")
+		},
+		"a node is slow": func(s *Simulation, stray *SimulatedClient) {
+			stray.Slow(Endless, 0)
+			Unlock(s.T, Lock(s.T, stray.Mutex("stray")))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			Simulate(t, func(t *testing.T, s *Simulation) {
+				stray, right := lockWithAVeryLongGuard(t, s)
+				trouble(s, stray)
+				s.Pass(2 * ShortSpan)
+				Must(t, stray.Close())
 
-func TestVeryLongGuardEndsWithItsClientAlsoForANodeThatHasLostItsList(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
-		stray, right := lockWithAVeryLongGuard(t, s)
-		stray.Cut(0)
-		s.Do(0, "FLUSHALL")
-		s.Pass(2 * ShortSpan)
-		Must(t, stray.Close())
-		wantUsualGuard(t, s, right)
-	})
-}
-
-func TestVeryLongGuardEndsWithItsClientAlsoOnASlowNode(t *testing.T) {
-	Simulate(t, func(t *testing.T, s *Simulation) {
-		stray, right := lockWithAVeryLongGuard(t, s)
-		stray.Slow(Endless, 0)
-		Unlock(t, Lock(t, stray.Mutex("stray")))
-		s.Pass(2 * ShortSpan)
-		Must(t, stray.Close())
-		wantUsualGuard(t, s, right)
-	})
+				mortal := s.Connect(redlock.Config{}) // It dies, so that no roll call ends the next guard.
+				Unlock(t, Lock(t, mortal.Mutex("mortal")))
+				s.Pass(2 * ShortSpan)
+				kill(mortal)
+				s.DoAll("FLUSHALL")
+				s.Pass(2 * DefaultTTL)
+				TryLock(t, right.Mutex("job"))
+			})
+		})
+	}
 }
 
 func TestWordThatEarlierClientsHaveLeftDoesNotEndALaterOnesGuard(t *testing.T) {
