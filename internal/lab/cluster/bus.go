@@ -18,19 +18,23 @@ const senderStart, senderEnd = 40, 80
 // A bus takes the connections that other members make to one member.
 type bus struct {
 	to       *Member
+	at       *port // Where it listens. The number stays reserved while the member is at another IP address.
 	target   *port
 	listener net.Listener
 	running  sync.WaitGroup
 }
 
 func startBus(to *Member, target *port) (*bus, error) {
-	b := &bus{to: to, target: target}
-	return b, b.listen(0)
+	at, err := to.reservePort()
+	if err != nil {
+		return nil, err
+	}
+	b := &bus{to: to, at: at, target: target}
+	return b, b.listen()
 }
 
-// listen takes the port with that number, or any for 0, at the member's IP address.
-func (b *bus) listen(number int) error {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: b.target.ip(), Port: number})
+func (b *bus) listen() error {
+	listener, err := net.Listen("tcp", b.at.String())
 	if err != nil {
 		return err
 	}
@@ -47,7 +51,14 @@ func (b *bus) listen(number int) error {
 	return nil
 }
 
-func (b *bus) port() int { return b.listener.Addr().(*net.TCPAddr).Port }
+// follow makes the bus listen at its member's present IP address.
+func (b *bus) follow() error {
+	b.listener.Close()
+	awaitRefusal(b.listener.Addr().String())
+	return b.listen()
+}
+
+func (b *bus) port() int { return b.at.addr.Port }
 
 func (b *bus) serve(caller net.Conn) {
 	defer caller.Close()
@@ -63,7 +74,7 @@ func (b *bus) serve(caller net.Conn) {
 	}
 	dialer := net.Dialer{Timeout: time.Second}
 	if from >= 0 && servers[from].port.moves.Load() > 0 { // A member learns a peer's address from its connections.
-		dialer.LocalAddr = &net.TCPAddr{IP: servers[from].port.ip()}
+		dialer.LocalAddr, dialer.Control = &net.TCPAddr{IP: servers[from].port.ip()}, sharePort
 	}
 	callee, err := dialer.Dial("tcp", b.target.String())
 	if err != nil {

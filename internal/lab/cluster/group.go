@@ -348,7 +348,7 @@ func (g *Group) settled() error {
 			return err
 		}
 		for _, m := range g.Peers(master) {
-			if err := m.expect("replication", "master_port", master.port.number(), "master_link_status", "up"); err != nil {
+			if err := m.expect("replication", "master_host", master.port.ip().String(), "master_port", master.port.number(), "master_link_status", "up"); err != nil {
 				return err
 			}
 		}

@@ -36,9 +36,7 @@ func (m *Member) moveTo(place uint32) error {
 		return m.Restart()
 	}
 	if g, isCluster := m.group.manager.(*shards); isCluster {
-		b := g.buses[m]
-		b.listener.Close()
-		if err := b.listen(b.port()); err != nil {
+		if err := g.buses[m].follow(); err != nil {
 			return err
 		}
 		return m.Restart()
@@ -129,15 +127,16 @@ func (m *Member) AwaitKnown() error {
 
 // takeIP stops m, and gives its ports the IP address that they have after so many moves.
 func (m *Member) takeIP(moves uint32) error {
-	probe, err := net.Listen("tcp", "127.0.0.2:0")
+	probe, err := net.ListenPacket("udp", "127.0.0.2:0") // With TCP it could take another member's port.
 	if err != nil {
 		return ErrOneLoopback
 	}
 	probe.Close()
 	m.Stop()
 	m.port.moves.Store(moves)
-	if m.group.opts.Shards > 0 {
-		m.ports[1].moves.Store(moves)
+	if g, isCluster := m.group.manager.(*shards); isCluster {
+		g.buses[m].at.moves.Store(moves)
+		g.buses[m].target.moves.Store(moves)
 	}
 	return nil
 }

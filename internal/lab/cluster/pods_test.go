@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/redlock/redlock/internal/lab/cluster"
 )
@@ -24,4 +25,20 @@ func TestGroupFailsOverAfterItsMembersHaveReturnedAsPods(t *testing.T) {
 		_, err = g.Failover(slot)
 		must(t, err)
 	})
+}
+
+func TestHealFindsTheMasterOfAReplicaThatMovedWithIt(t *testing.T) {
+	g := startGroup(t, cluster.GroupOptions{Shards: 3, Replicas: 1, Timeout: cluster.SteadyTimeout})
+	master, replica := g.Servers()[0], g.Servers()[1]
+	master.Stop()
+	err := replica.Move()
+	if errors.Is(err, cluster.ErrOneLoopback) {
+		t.Skip(err)
+	}
+	must(t, err)
+	time.Sleep(cluster.SteadyTimeout / 2) // So the replica is the first to miss the other, and to believe gossip about it.
+	must(t, master.Move())
+	must(t, g.Heal())
+	_, err = g.Failover(0)
+	must(t, err)
 }

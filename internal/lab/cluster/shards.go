@@ -205,7 +205,16 @@ func (g *shards) settle() error {
 			return errors.Join(fmt.Errorf("%s is not in step with its Cluster: its state is %q, and it sees\n%s", m.Addr(), info["cluster_state"], text), err)
 		}
 	}
-	return nil
+	return each(g.servers, g.redial)
+}
+
+// redial mends a replica that has learned its master's new IP address from a third member. It would dial the old one for ever.
+func (g *shards) redial(m *Member) error {
+	master, err := g.masterOf(m.Shard)
+	if err != nil || m == master || m.expect("replication", "master_host", master.port.ip().String()) == nil {
+		return err
+	}
+	return m.run("CLUSTER", "REPLICATE", master.ID)
 }
 
 func (g *shards) close() {
