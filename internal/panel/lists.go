@@ -47,6 +47,7 @@ type OtherList struct {
 	// Conflicts reports that one of its majorities misses one of ours.
 	Conflicts bool
 
+	id    listID
 	need  claim.Need
 	binds bool // It has other nodes or partitions, and came first.
 	// ousts says that it is senior, and that we could never lock beside it, or stand in its way.
@@ -119,10 +120,16 @@ type site struct {
 	downAt, brokeAt time.Duration
 	met             voter.Identity // The latest that had a vote.
 
-	lists       map[string]listing // What its node has said are in use.
-	answeredAt  time.Duration      // When the latest check-in that it answered was sent.
+	lists       map[listPlace]listing // What its node has said are in use.
+	answeredAt  time.Duration         // When the latest check-in that it answered was sent.
 	clockOffset time.Duration
 	inUse       bool // Its answer says that clients with our list are locking.
+}
+
+// listPlace tells a node's lists apart. Equal ones can stand before ours and behind it.
+type listPlace struct {
+	id     listID
+	before bool
 }
 
 type listing struct {
@@ -153,6 +160,13 @@ func addrsOf(list wire.List) (addrs []string) {
 	return addrs
 }
 
+// A listID is the same for lists with the same guard, partitions and addresses, whatever servers they have seen.
+type listID string
+
+func idOf(list wire.List) listID {
+	return listID(fmt.Sprintf("%v %d %q", list.Guard, list.Partitions, addrsOf(list)))
+}
+
 // learn takes a node's answer to a check-in that was sent then.
 func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	now := p.settings.Now()
@@ -163,7 +177,7 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 	if reply.Clock < sent.Wall-2*time.Millisecond || reply.Clock > now.Wall+time.Millisecond {
 		s.clockOffset = reply.Clock - (sent.Wall + (now.Wall-sent.Wall)/2)
 	}
-	lists := make(map[string]listing, len(reply.Others))
+	lists := make(map[listPlace]listing, len(reply.Others))
 	for key, old := range s.lists {
 		if old.current {
 			old.missedAt = now.Mono
@@ -173,12 +187,12 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 		}
 	}
 	for _, list := range reply.Others {
-		lists[fmt.Sprint(list.Guard, list.Partitions, addrsOf(list.List), list.Before)] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, 0, s.era}
+		lists[listPlace{idOf(list.List), list.Before}] = listing{list, sent.Mono - list.Used - 2*time.Millisecond, now.Mono + list.Left, true, 0, s.era}
 	}
 	s.lists = lists
 	for _, list := range reply.Others {
 		if list.Idle {
-			p.noteIdle(list.List)
+			p.noteIdle(idOf(list.List))
 		}
 	}
 	guards := len(p.View().Guards)
@@ -193,14 +207,11 @@ func (p *Panel) learn(node int, sent claim.Instant, reply *wire.ListsReply) {
 
 // noteIdle lets go of the guard of a list that is only remembered from before a node's loss, once a majority have shown
 // it as idle since then. That node can never say that its clients have left. It needs p.mu.
-func (p *Panel) noteIdle(list wire.List) {
-	same := func(l listing) bool {
-		return l.Guard == list.Guard && l.Partitions == list.Partitions && slices.Equal(addrsOf(l.List), addrsOf(list))
-	}
+func (p *Panel) noteIdle(id listID) {
 	idleSince := func(then time.Duration) (idle claim.NodeSet) {
 		for i, s := range p.sites {
-			for _, l := range s.lists {
-				if s.answeredAt >= then && l.current && l.Idle && same(l) {
+			for place, l := range s.lists {
+				if s.answeredAt >= then && l.current && l.Idle && place.id == id {
 					idle |= claim.Only(i)
 				}
 			}
@@ -208,10 +219,10 @@ func (p *Panel) noteIdle(list wire.List) {
 		return idle
 	}
 	for _, s := range p.sites {
-		for key, l := range s.lists {
-			if !l.current && same(l) && idleSince(l.missedAt).Count() >= claim.Majority(len(p.sites)) {
+		for place, l := range s.lists {
+			if !l.current && place.id == id && idleSince(l.missedAt).Count() >= claim.Majority(len(p.sites)) {
 				l.Idle = true
-				s.lists[key] = l
+				s.lists[place] = l
 			}
 		}
 	}
@@ -243,14 +254,13 @@ func (p *Panel) updateView() {
 	view.partitions, view.CalledAt, view.inUseAt = p.settings.Partitions, -claim.Never, -claim.Never
 	view.Guards = []voter.Guard{{Length: guard, Since: -claim.Never}}
 	established := slices.Repeat([]time.Duration{-claim.Never}, len(p.sites))
-	others := map[string]OtherList{}
+	others := map[listID]OtherList{}
 	note := func(other OtherList) {
 		if other.binds && !slices.Contains(view.Rule.Needs, other.need) {
 			view.Rule.Needs = append(view.Rule.Needs, other.need)
 		}
-		key := fmt.Sprint(other.Guard, other.Partitions, other.Addrs)
-		other.binds, other.ousts = other.binds || others[key].binds, other.ousts || others[key].ousts
-		others[key] = other
+		other.binds, other.ousts = other.binds || others[other.id].binds, other.ousts || others[other.id].ousts
+		others[other.id] = other
 	}
 	for _, witness := range p.witnesses {
 		for _, other := range witness.View().Others {
@@ -275,7 +285,7 @@ func (p *Panel) updateView() {
 			view.inUseAt = max(view.inUseAt, s.answeredAt)
 		}
 		silent := now-s.answeredAt > guard+voter.Interval(guard)
-		maps.DeleteFunc(s.lists, func(_ string, l listing) bool { return l.until <= now && (silent || !l.current) })
+		maps.DeleteFunc(s.lists, func(_ listPlace, l listing) bool { return l.until <= now && (silent || !l.current) })
 		for _, l := range s.lists {
 			if l.Guard > guard && !l.Idle {
 				view.Guard, view.Guards = max(view.Guard, l.Guard), append(view.Guards, voter.Guard{Length: l.Guard, Since: l.since})
@@ -315,7 +325,7 @@ func (p *Panel) compare(list listing) (other OtherList, differs bool) {
 	need := claim.Need{Nodes: common, Known: known, Count: theirs - claim.Majority(theirs) + 1}
 	other = OtherList{
 		Addrs: addrsOf(list.List), Guard: list.Guard, Partitions: list.Partitions, need: need, binds: (list.Before || list.Senior) && !sameNodes,
-		Conflicts: claim.Majority(ours)-(ours-common.Count()) < need.Count,
+		id: idOf(list.List), Conflicts: claim.Majority(ours)-(ours-common.Count()) < need.Count,
 	}
 	other.ousts = other.binds && other.Conflicts && list.Senior && (common.Count() < need.Count || list.current && !list.Before)
 	return other, !sameNodes || list.Guard != p.settings.Guard
