@@ -1,8 +1,9 @@
 -- The pulse shows whether the data has been put back to an older copy of itself, while the server ran on. The copy has
 -- the right record, so only what lies outside the data can tell: the server's counts of commands, and the clients' memory.
 --
--- It is "<time> <beats> <FLUSHALLs> <FLUSHDBs> <loads> <time of the last load, or 0> <when the next is due>". Each beat
--- adds 1, and notes the counts, which are "-" where a script may not read them. A load is a RESTORE or a SWAPDB.
+-- It is "<time> <beats> <wipes> <FLUSHDBs> <loads> <time of the last load, or 0> <when the next is due>". Each beat
+-- adds 1, and notes the counts, which are "-" where a script may not read them. A wipe is a FLUSHALL or a SWAPDB, which
+-- can replace all keys at once and so always counts. A load is a RESTORE.
 --
 -- A beat costs as much as several acquires. So a busy node takes one in each LAYOUT.BEAT ms, and a quiet one saves up
 -- for those of a burst. An older copy can then go unnoticed only if it is of a busy node, and younger than that period.
@@ -31,9 +32,9 @@ return function(stored, now, guard, seen, asksAgain)
       return values.digits(sum), sum > (tonumber(old or '') or sum)
     end
     local wiped, flushed
-    wipes, wiped = count(wipes, 'flushall')
+    wipes, wiped = count(wipes, 'flushall', 'swapdb')
     flushes, flushed = count(flushes, 'flushdb')
-    loads, loaded = count(loads, 'restore', 'swapdb')
+    loads, loaded = count(loads, 'restore')
     wentBack = wentBack or wiped or loaded and (flushed or not loading)
   end
   beats = values.digits(tonumber(beats or '0') + 1)

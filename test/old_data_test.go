@@ -85,21 +85,13 @@ func TestClientThatHasSeenNewerDataDoesNotBelieveOlder(t *testing.T) {
 	WantAfter(t, Lock(t, rival.Mutex("job")), lease)
 }
 
-// neighbourLoads each return a step of another program on the same server.
-var neighbourLoads = map[string]func(*Servers) func(){
-	"RESTORE": func(s *Servers) func() {
-		s.Do(0, "SET", "theirs", "page")
-		payload := s.Do(0, "DUMP", "theirs")
-		return func() { s.Do(0, "RESTORE", "theirs", 0, payload, "REPLACE") }
-	},
-	"SWAPDB": func(s *Servers) func() { return func() { s.Do(0, "SWAPDB", 5, 6) } },
-}
-
-// startLoading returns once the guard for a neighbour's first load is over.
-func startLoading(s *Servers, client *redlock.Client, neighbour func(*Servers) func()) (load func()) {
+// startLoading returns a step of another program on the same server, once the guard for its first step is over.
+func startLoading(s *Servers, client *redlock.Client) (load func()) {
 	s.T.Helper()
 	AwaitRemembered(s.T, client)
-	load = neighbour(s)
+	s.Do(0, "SET", "theirs", "page")
+	payload := s.Do(0, "DUMP", "theirs")
+	load = func() { s.Do(0, "RESTORE", "theirs", 0, payload, "REPLACE") }
 	load()
 	AwaitFinding(s.T, client, 0, "keys were restored")
 	Unlock(s.T, Lock(s.T, client.Mutex("the guard is over")))
@@ -108,21 +100,36 @@ func startLoading(s *Servers, client *redlock.Client, neighbour func(*Servers) f
 
 func TestNeighbourThatLoadsKeysAllDayCostsOneGuard(t *testing.T) {
 	t.Parallel()
-	SideBySide(t, neighbourLoads, func(t *testing.T, neighbour func(*Servers) func()) {
-		s := Start(t, 1, OldNodes())
-		var clock Clock
-		client := s.ConnectOn(&clock, redlock.Config{})
-		load := startLoading(s, client, neighbour)
+	s := Start(t, 1, OldNodes())
+	var clock Clock
+	client := s.ConnectOn(&clock, redlock.Config{})
+	load := startLoading(s, client)
+	Must(t, client.Close())
+	for range 5 { // A job that runs once an hour.
+		load()
+		s.StepClocks(s.All(), time.Hour)
+		clock.Step(time.Hour)
+		client = s.ClientOn(&clock, redlock.Config{})
+		Unlock(t, TryLock(t, client.Mutex("job")))
 		Must(t, client.Close())
-		for range 5 { // A job that runs once an hour.
-			load()
-			s.StepClocks(s.All(), time.Hour)
-			clock.Step(time.Hour)
-			client = s.ClientOn(&clock, redlock.Config{})
-			Unlock(t, TryLock(t, client.Mutex("job")))
-			Must(t, client.Close())
-		}
-	})
+	}
+}
+
+// Each of the two databases has then been in use just after a swap, and has a past of this very server.
+func TestDatabaseThatIsSwappedBackAndForthAdmitsNoRival(t *testing.T) {
+	t.Parallel()
+	s := Start(t, 1, OldNodes())
+	holder, links := s.ConnectBehind(redlock.Config{})
+	AwaitRemembered(t, holder)
+	for range 3 {
+		s.Do(0, "SWAPDB", 0, 1)
+		AwaitFinding(t, holder, 0, "lost its data")
+		Unlock(t, Lock(t, holder.Mutex("the guard is over")))
+	}
+	lease := Lock(t, holder.Mutex("job"))
+	links.Partition()
+	s.Do(0, "SWAPDB", 0, 1)
+	WantKeptOut(t, lease, s.Client(redlock.Config{}).Mutex("job").TryLock, redlock.ErrNoQuorum)
 }
 
 func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
@@ -135,6 +142,12 @@ func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
 	}
 	SideBySide(t, map[string]func(*Servers) func(){
 		"the hash": restoreOnly("_redlock:fences"), "the crowds": restoreOnly("_redlock:crowds"),
+		"all, by SWAPDB": func(s *Servers) func() {
+			for _, key := range s.Keys(0) {
+				s.Do(0, "COPY", key, key, "DB", 1)
+			}
+			return func() { s.Do(0, "SWAPDB", 0, 1) }
+		},
 		"all, after FLUSHDB": func(s *Servers) func() {
 			backup := dump(s)
 			return func() { s.Do(0, "FLUSHDB"); Must(s.T, backup.Restore(s.Node(0))) }
@@ -142,7 +155,7 @@ func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {
 	}, func(t *testing.T, backUp func(*Servers) func()) {
 		s := Start(t, 1, OldNodes())
 		holder, links := s.ConnectBehind(redlock.Config{})
-		startLoading(s, holder, neighbourLoads["RESTORE"])
+		startLoading(s, holder)
 		restore := backUp(s)
 		lease := Lock(t, holder.Mutex("job"))
 		links.Partition()
