@@ -33,7 +33,7 @@ var (
 func stepping(name string, e event) *faultKind {
 	return e.kind(faultKind{
 		name: name, longest: 2 * guard, amount: func(d dice) time.Duration { return lull + d.upTo(2*guard-lull) },
-		is: stepsNodes, avoids: stepsNodes | skewsClients | restarts,
+		is: stepsNodes | dropsKeys, avoids: stepsNodes | skewsClients | restarts,
 	})
 }
 

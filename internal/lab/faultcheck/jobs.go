@@ -254,6 +254,7 @@ func resumeRelay(w *worker) {
 	if w.oneIn(3) {
 		handle = handles[w.IntN(len(handles))]
 	}
+	w.insist(w.ledger.Claim(handle, new(None)))
 	record := on(history.Mutex, "relay")
 	record.Resumes = handle.Lease
 	w.relay(record, trying(func(ctx context.Context) (*redlock.Lease, error) {

@@ -27,9 +27,10 @@ const (
 type trait uint16
 
 const (
-	forgets  trait = 1 << iota // Its nodes lose data, and are then guarded.
-	restarts                   // Only the uptime dates the loss.
-	blanks                     // Its nodes look as if they had never been used.
+	forgets   trait = 1 << iota // Its nodes lose data, and are then guarded.
+	restarts                    // Only the uptime dates the loss.
+	blanks                      // Its nodes look as if they had never been used.
+	dropsKeys                   // Lock keys may vanish, and leave their records.
 	stepsNodes
 	skewsClients
 	changesSettings
@@ -85,10 +86,7 @@ var faultKinds = []*faultKind{
 	forgetting("restart empty", restarts, ms, nil, node.Restart),
 	forgetting("restart from a snapshot", restarts, ttl, node.Snapshot, node.RestartFromSnapshot),
 	forgetting("promote a lagging replica", 0, 2*guard, node.StartReplica, node.Promote),
-	{
-		name: "evict", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, node.Evict), is: forgets, suits: evicts, scope: caches,
-		excuses: []history.Invariant{history.Parked}, // A Resume that finds the key gone frees the name.
-	},
+	{name: "evict", weight: 1, reach: mostlyOneNode, longest: ms, inflict: onEachNode(nil, node.Evict), is: forgets | dropsKeys, suits: evicts, scope: caches},
 	{name: "restart unseen", weight: 2, target: onLinks, reach: mostNodes, longest: guard, inflict: restartUnseen, is: forgets | restarts},
 	{name: "hang", weight: 1, reach: mostlyOneNode, longest: guard, inflict: onEachNode(node.Hang, node.Heal), scope: loneMasters},
 

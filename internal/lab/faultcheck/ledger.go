@@ -26,6 +26,7 @@ type recorder interface {
 	Access(Access, *int) error
 	Offer(Handle, *None) error
 	Offers(None, *[]Handle) error
+	Claim(Handle, *None) error
 }
 
 // A Ledger records a run.
@@ -42,6 +43,7 @@ type Ledger struct {
 	registers   map[string]register
 	refused     int
 	handles     []Handle                 // The latest, newest first.
+	claims      map[string]time.Duration // By lease.
 	died        map[string]time.Duration // By process.
 	healed      time.Duration
 	recoveries  []history.Recovery
@@ -68,6 +70,7 @@ func newLedger() *Ledger {
 		leases:      map[string]history.Lease{},
 		revocations: map[string]RevocationReport{},
 		watches:     map[string]history.Watch{},
+		claims:      map[string]time.Duration{},
 		died:        map[string]time.Duration{},
 		registers:   map[string]register{},
 		abstaining:  map[view]history.Abstention{},
@@ -183,6 +186,14 @@ func (l *Ledger) Offers(_ None, handles *[]Handle) error {
 	return nil
 }
 
+// Claim records that a client is about to call Resume.
+func (l *Ledger) Claim(h Handle, _ *None) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.claims[h.Lease] = cmp.Or(l.claims[h.Lease], l.clock.now())
+	return nil
+}
+
 // markDeleted notes that the keys of all names were deleted from then until now. Like
 // a ForceUnlock, that ends a lease whose holder hears of it, before its promise is over.
 func (l *Ledger) markDeleted(from time.Duration) {
@@ -232,6 +243,7 @@ func (l *Ledger) history() history.History {
 		Vacancies:   slices.Clone(l.vacancies),
 		Watches:     slices.Collect(maps.Values(l.watches)),
 		Writes:      slices.Clone(l.writes),
+		Claims:      maps.Clone(l.claims),
 		Guards:      l.guardsSoFar(),
 		Recoveries:  slices.Clone(l.recoveries),
 		Healed:      l.healed,

@@ -93,6 +93,7 @@ func (r remoteLedger) Access(a Access, version *int) error {
 	return r.Call("Ledger.Access", a, version)
 }
 func (r remoteLedger) Offer(h Handle, none *None) error  { return r.Call("Ledger.Offer", h, none) }
+func (r remoteLedger) Claim(h Handle, none *None) error  { return r.Call("Ledger.Claim", h, none) }
 func (r remoteLedger) Offers(_ None, to *[]Handle) error { return r.Call("Ledger.Offers", None{}, to) }
 
 func (r remoteLedger) Revocation(report RevocationReport, none *None) error {

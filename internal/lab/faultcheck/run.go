@@ -243,6 +243,9 @@ func (r *run) result() Result {
 		if f.kind.is&forgets != 0 || f.kind.target == onGroup {
 			h.Setbacks = append(h.Setbacks, history.Period{From: f.at, To: f.end()})
 		}
+		if f.kind.is&dropsKeys != 0 {
+			h.KeyLosses = append(h.KeyLosses, history.Period{From: f.at, To: f.end()})
+		}
 		for _, invariant := range f.kind.excuses {
 			h.Excuses = append(h.Excuses, history.Excuse{Invariant: invariant, Period: history.Period{From: f.at, To: f.end() + aftermath}})
 		}

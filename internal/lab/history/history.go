@@ -38,6 +38,9 @@ type History struct {
 	Recoveries []Recovery
 	Excuses    []Excuse
 	Setbacks   []Period // The faults in which a node may have lost writes.
+	KeyLosses  []Period // The faults in which lock keys may have been evicted, or expired by a clock's step.
+	// Claims has, by the ID of a detached lease, the time before the first call of Resume for it.
+	Claims map[string]time.Duration
 }
 
 // A Period is the time from From to To, both included.

@@ -156,16 +156,19 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 		"below an unseen lease":    {FenceOrder, leases(held(Mutex, 2, 10, 20, unseen(5)), held(Mutex, 1, 30, 40))},
 		"write on a stale version": {KeptWrites, History{Writes: []Write{{Name: "a"}, {Name: "a"}}}},
 
-		"inside a minimum hold":    {MinHold, leases(held(Mutex, 1, 10, 20, holdUntil(50)), held(Mutex, 2, 30, 40))},
-		"taken while detached":     {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40))},
-		"taken before the resume":  {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40), held(Mutex, 3, 50, 60, resumes("1")))},
-		"resumed twice":            {OneResume, resumedTwice(Period{1, 5})},
-		"outlives its revocation":  {Revoked, revoked(Revocation{"a", 15, 20, true, nil}, held(Mutex, 1, 10, 30))},
-		"another named as leader":  {OneLeader, sighted(Sighting{"a", 15, 20, "7", 0}, held(Leader, 1, 10, 30))},
-		"name never granted again": {Progress, healed(5, 1, "a", "b")},
-		"client never served":      {Progress, healed(5, 2, "a")},
-		"granted only before":      {Progress, healed(15, 0, "a")},
-		"none in a long calm":      {Progress, edited(healed(5, 0, "a"), func(h *History) { h.Calm, h.Patience = []Period{{30, 80}}, 50 })},
+		"inside a minimum hold":        {MinHold, leases(held(Mutex, 1, 10, 20, holdUntil(50)), held(Mutex, 2, 30, 40))},
+		"taken while detached":         {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40))},
+		"taken before the resume":      {Parked, leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40), held(Mutex, 3, 50, 60, resumes("1")))},
+		"key lost, not yet claimed":    {Parked, takenWhileDetached(Period{15, 16}, 35)},
+		"claimed, key lost later":      {Parked, takenWhileDetached(Period{35, 36}, 25)},
+		"claimed, an earlier key lost": {Parked, takenWhileDetached(Period{1, 5}, 25)},
+		"resumed twice":                {OneResume, resumedTwice(Period{1, 5})},
+		"outlives its revocation":      {Revoked, revoked(Revocation{"a", 15, 20, true, nil}, held(Mutex, 1, 10, 30))},
+		"another named as leader":      {OneLeader, sighted(Sighting{"a", 15, 20, "7", 0}, held(Leader, 1, 10, 30))},
+		"name never granted again":     {Progress, healed(5, 1, "a", "b")},
+		"client never served":          {Progress, healed(5, 2, "a")},
+		"granted only before":          {Progress, healed(15, 0, "a")},
+		"none in a long calm":          {Progress, edited(healed(5, 0, "a"), func(h *History) { h.Calm, h.Patience = []Period{{30, 80}}, 50 })},
 
 		"held lock called free":     {TrueReads, vacant(Vacancy{"a", "List", 15, 20}, held(Mutex, 1, 10, 30))},
 		"free behind a short lease": {TrueReads, vacant(Vacancy{"a", "List", 25, 26}, held(Reader, 1, 10, 30), held(Reader, 2, 12, 14))},
@@ -200,6 +203,13 @@ func TestBadHistoriesBreakTheirInvariant(t *testing.T) {
 	}
 }
 
+// takenWhileDetached has a rival come at 30, beside a loss of keys and a call of Resume that fails.
+func takenWhileDetached(loss Period, claim time.Duration) History {
+	h := leases(held(Mutex, 1, 10, 20, detached), held(Mutex, 2, 30, 40))
+	h.KeyLosses, h.Claims = []Period{loss}, map[string]time.Duration{"1": claim}
+	return h
+}
+
 func resumedTwice(loss Period) History {
 	h := leases(held(Mutex, 2, 30, 40, resumes("1")), held(Mutex, 3, 50, 60, resumes("1")))
 	h.Guards.Losses = []Loss{{Period: loss}}
@@ -208,6 +218,7 @@ func resumedTwice(loss Period) History {
 
 func TestGoodHistoriesPass(t *testing.T) {
 	for name, history := range map[string]History{
+		"freed after its key was lost": takenWhileDetached(Period{15, 16}, 25),
 		"resumed again after old data": edited(resumedTwice(Period{1, 5}), func(h *History) { h.Setbacks = []Period{{42, 45}} }),
 
 		"one after another":         leases(held(Mutex, 2, 20, 30), held(Mutex, 1, 10, 20)),

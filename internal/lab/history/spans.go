@@ -35,12 +35,24 @@ func (j *judge) spans(l *Lease) []span {
 		spans = append(spans, span{l, held, validEnd, j.honouredUntil(l, l.HeldUntil), MinHold})
 	}
 	if l.Detached {
-		if resumer := j.resumer[l.ID]; resumer != nil {
-			honoured = min(honoured, resumer.Asked)
-		}
-		spans = append(spans, span{l, held, validEnd, honoured, Parked})
+		spans = append(spans, span{l, held, validEnd, j.parkedUntil(l, honoured), Parked})
 	}
 	return slices.DeleteFunc(spans, func(s span) bool { return s.end <= s.start })
+}
+
+// parkedUntil cuts a promise made to a detached lease where a Resume may have ended it. One that finds the key gone frees the name too.
+func (j *judge) parkedUntil(l *Lease, end time.Duration) time.Duration {
+	if resumer := j.resumer[l.ID]; resumer != nil {
+		end = min(end, resumer.Asked)
+	}
+	if claim, claimed := j.Claims[l.ID]; claimed {
+		for _, loss := range j.KeyLosses {
+			if loss.To >= l.Asked {
+				end = min(end, max(claim, loss.From))
+			}
+		}
+	}
+	return end
 }
 
 // honouredUntil cuts a promise made to l at the start of the first revocation
