@@ -63,6 +63,40 @@ func TestNodeThatCannotWriteStillReadsANameWhoseSeatsAreLost(t *testing.T) {
 	}
 }
 
+// On a busy node a request can come after the RESTORE, and before the beat that notices it.
+func TestRestoredKeyGivesItsOwnerNoGrantBesideSeatsThatAreLost(t *testing.T) {
+	t.Parallel()
+	socket, names := dialRealServer(t)(), []string{"a"}
+	valueOf := func(kind wire.Kind, arrival uint64) wire.Value {
+		return wire.Value{Kind: kind, Owner: wire.Owner{Arrival: arrival, Client: strings.Repeat("c", 32), Attempt: 1}, Fence: arrival}
+	}
+	writer := valueOf(wire.Mutex, 1)
+	for want, ops := range map[wire.Word][]wire.Op{
+		wire.Held: {
+			{Verb: wire.Try, Value: writer}, {Verb: wire.Take, Value: writer}, {Verb: wire.Move, Value: writer},
+			{Verb: wire.Resume, Value: writer, Details: wire.Detached{Owner: valueOf(wire.Mutex, 0).Owner.String()}},
+			{Verb: wire.Resume, Value: valueOf(wire.Mutex, 4), Details: wire.Detached{Owner: writer.Owner.String()}},
+		},
+		wire.Reclaimed: {{Verb: wire.Confirm, Value: writer}, {Verb: wire.Spread, Value: writer}}, // That starts no deadline.
+	} {
+		for i, op := range ops {
+			n := newScriptedNode(t, socket, fmt.Sprint(want, i, ":"))
+			for _, arrival := range []uint64{2, 3} {
+				n.run([]wire.Op{{Verb: wire.Try, Names: names, Life: time.Hour, Value: valueOf(wire.Read, arrival)}})
+			}
+			n.do("DEL", wire.CrowdKey(n.encoder.Prefix))
+			n.run([]wire.Op{{Verb: wire.Count, Names: names}})
+			n.do("SET", n.encoder.Prefix+names[0], writer.String(), "PX", time.Hour.Milliseconds())
+			op.Names, op.Life = names, time.Hour
+			for _, said := range n.run([]wire.Op{op, op}) {
+				if !strings.Contains(said, "Word:"+string(want)) {
+					t.Errorf("%c of %v: got %q, want %s", op.Verb, op.Value.Owner, said, want)
+				}
+			}
+		}
+	}
+}
+
 // strayMember describes what is wrong with the seats and waiters that a name's record leads to. Asked has each owner's names.
 func (n *scriptedNode) strayMember(name string, asked map[string][]string) string {
 	record, _ := redis.String(n.do("HGET", wire.StateKey(n.encoder.Prefix), n.encoder.Prefix+name), nil)

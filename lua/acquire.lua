@@ -41,7 +41,9 @@ function acquire.obstacle(op)
   for i = 1, #op.names do
     local name = op.names[i]
     local seat = seats.find(name, op.owner)
-    if name.lost and (name.foreign or not (seat and name.lone)) or not seat and not seats.admits(name, op.value, 0) then
+    -- Only a lost name's one holder may have it again. Beside seats that were given up, a seat may be just a restored key.
+    local isOnly = seat and name.lone and not name.foreign and not name.record.lost
+    if name.lost and not isOnly or not seat and not seats.admits(name, op.value, 0) then
       return i, acquire.refusal(name, digits(i - 1))
     end
     local waiter = not seat and crowd.hasWaiters(name) and require('queue').ahead(name, op)

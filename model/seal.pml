@@ -16,6 +16,7 @@
  *   the_crowd  A load or a deletion of the crowd.
  *   the_record With COPIED: one load of the record. Nothing else is damaged, the readers are
  *              cut off from then on, and the copy has no seat of the writer.
+ *   one_beat   Both the crowd and the lock key, as between two beats of a busy node.
  *
  * Every time is a count of ticks left. Requests are not stored: any may run at any
  * time. A client keeps its owner for ever, and its deadline after a "gone".
@@ -28,6 +29,7 @@
 #define lock_key   1
 #define the_crowd  2
 #define the_record 3
+#define one_beat   4
 #ifndef UNSEEN
 #define UNSEEN lock_key
 #endif
@@ -40,16 +42,11 @@
 #define no_loss         5 /* Seats are given up, and the name is free at once. */
 #define by_record_alone 6 /* Seats that are given up count as long as the record says, whatever the marker's life. */
 #define no_marker       7 /* A marker counts only beside a record of several holders. */
+#define own_key         8 /* An owner whose value is in the lock key is granted, also beside seats that were given up. */
 
 /* Limits. */
 #define old_record 1 /* With UNSEEN=the_record: the readers go on. */
 #define whole_copy 2 /* All three keys come back, and the pulse misses it. */
-
-/* Gaps. */
-#define one_beat 1 /* The pulse misses both the crowd and the lock key, as between two beats of a busy node. */
-#ifndef GAP
-#define GAP 0
-#endif
 
 /* Goals. */
 #define after_crowd 1 /* The writer follows two readers, on a node to which nothing has happened. */
@@ -99,7 +96,7 @@ byte i, n;
 #define SEATED(c)   (record.lone == VALUE(c) || record.count > 0 && c != WRITER && crowd.seat[c % READERS] > 0)
 #define ADMITS(c)   (!foreign && (!HOLDERS || c != WRITER && record.lone != VALUE(WRITER) && !unrecorded))
 #define LATEST_SEAT MAX(crowd.seat[0], crowd.seat[1])
-#define SEES(what)  (UNSEEN != what && GAP != one_beat)
+#define SEES(what)  (UNSEEN != what && UNSEEN != one_beat)
 
 inline set_record(to, from) {
 	to.lone = from.lone; to.until = from.until; to.count = from.count;
@@ -232,7 +229,7 @@ inline confirm(starts) {
 inline acquire() {
 	open();
 	if
-	:: is_lost && (foreign || record.lone != VALUE(c)) || !SEATED(c) && !ADMITS(c)
+	:: is_lost && (foreign || record.lost > 0 && FAULT != own_key || record.lone != VALUE(c)) || !SEATED(c) && !ADMITS(c)
 	:: else -> extend(c); confirm(true)
 	fi;
 	save()
