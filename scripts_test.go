@@ -45,6 +45,7 @@ type scriptedNode struct {
 	socket  net.Conn
 	conn    redis.Conn
 	encoder wire.Encoder
+	mode    wire.Mode
 }
 
 const (
@@ -79,7 +80,7 @@ func dialRealServer(t *testing.T) func() net.Conn {
 }
 
 func newScriptedNode(t *testing.T, socket net.Conn, prefix string) *scriptedNode {
-	n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute)}
+	n := &scriptedNode{t: t, socket: socket, conn: redis.NewConn(socket, time.Minute, time.Minute), mode: wire.Mode{Counts: true}}
 	n.encoder = wire.Encoder{Script: scripts().BatchDigest, Prefix: prefix, Guard: 90 * time.Minute}
 	n.do("SCRIPT", "LOAD", scripts().Batch)
 	n.do("HSET", wire.StateKey(prefix), "record", testRecord, "~bounds", exactBounds)
@@ -99,7 +100,7 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 	for i := range ops {
 		n.encoder.Add(&ops[i])
 	}
-	_, err := n.socket.Write(wire.AppendNode(n.encoder.Append(nil, time.Duration(time.Now().UnixNano())), testRecord, wire.Mode{Counts: true}))
+	_, err := n.socket.Write(wire.AppendNode(n.encoder.Append(nil, time.Duration(time.Now().UnixNano())), testRecord, n.mode))
 	var reply any
 	if err == nil {
 		reply, err = n.conn.Receive()

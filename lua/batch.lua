@@ -19,9 +19,9 @@ while read < #plan do
   local width, places = high * 256 + low, read + LAYOUT.RUN_LEN
   local names = width > 0 and count * width or 1
   -- Operation i has the keys after keys + (i - 1) * width, and the life at life + (i - 1) * lifeStep. Its number is
-  -- found like its life. Its value is at args + place[i], or at args + 1 if all have the same.
+  -- found like its life, and so is its first detail.
+  -- Its value is at args + place[i], or at args + 1 if all have the same.
   local life, lifeStep, place = args + values + 1, lives > 1 and 1 or 0, values > 1 and {byte(plan, places + 1, places + count)}
-  local last = life + lives + numbers + details - 1
   read = places + count
 
   local renews = plain == 1 and verb == LAYOUT.CONFIRM and width == 1
@@ -52,17 +52,19 @@ while read < #plan do
     local run = {
       verb = verb, count = count, width = width, names = names, done = done, replies = replies, keys = keys, values = args,
       places = place or {byte(plan, places + 1, read)}, life = life, lifeStep = lifeStep,
-      number = life + lives, numberStep = numbers > 1 and 1 or 0, details = details, last = last,
+      number = life + lives, numberStep = numbers > 1 and 1 or 0, details = life + lives + numbers, detailStep = details,
     }
-    local mayBeWatched = left and width == 1 and not renews
-    if mayBeWatched then
-      left = require('fast_watched')(run, left, found)
+    local passes = verb == LAYOUT.RESUME or verb == LAYOUT.RESERVE or verb == LAYOUT.SPEND or verb == LAYOUT.KEY
+    local shortcut = plain == 1 and width == 1
+      and (passes and require('fast_passing') or left and not renews and require('fast_watched'))
+    if shortcut then
+      left = shortcut(run, left, found)
     end
-    local state = (left or not mayBeWatched) and require('general')(run, left)
+    local state = (left or not shortcut) and require('general')(run, left)
     if state and (state.stale or state.changed and read < #plan) then
       return redis.error_reply(STALE)
     end
   end
-  done, args, keys = done + count, last, keys + names
+  done, args, keys = done + count, life + lives + numbers + count * details - 1, keys + names
 end
 return replies[1] and replies or 0

@@ -1,38 +1,21 @@
--- What a node knows of a detached lease beside its seat. A handle names the lease's owner, and these notes are about it:
---   "s" its taker: a resume that has swapped it, and then the old seat; or a release that has reserved it
---   "u" it is spent; the text is the taker that had it here, if one did
---   "k" a key's digest leads to it; the text is its owner and its handle
--- A lock on several names has the first two under its first name.
+-- What a node knows of a detached lease beside its seat, from its notes; see notes.lua.
 
 local state, values, dates, seats = require('state'), require('value'), require('dates'), require('seats')
+local notes = require('notes')
 
 local sub = string.sub
-local OWNER_LEN = LAYOUT.OWNER_END - LAYOUT.OWNER + 1
 
 local detached = {}
 
--- Returns the owner that a note begins with, and the rest. That ends with the note's stamp.
-local function read(field)
-  local text = redis.call('HMGET', state.key, LAYOUT.NOTE .. field)[1]
-  if text then
-    local cut = math.min(OWNER_LEN, #text + LAYOUT.STAMP_NODE)
-    return sub(text, 1, cut), sub(text, cut + 1)
-  end
-end
-
-function detached.about(letter, name, owner) return letter .. owner .. name.key end
-
-function detached.note(field, text) redis.call('HSET', state.key, LAYOUT.NOTE .. field, text) end
-
-function detached.forget(field) redis.call('HDEL', state.key, LAYOUT.NOTE .. field) end
+local function read(field) return notes.read(redis.call('HMGET', state.key, field)[1]) end
 
 -- Returns nil unless the lease is spent. Then it returns the taker that had it here, or an empty text.
-function detached.spentBy(name, owner) return (read(detached.about('u', name, owner))) end
+function detached.spentBy(name, owner) return (read(notes.spent(name.key, owner))) end
 
 -- Returns the lease's latest taker, whether that still has it, and the old seat if it was a swap. A reservation
 -- only keeps takers from splitting the nodes, so one clock is enough for it.
 function detached.taker(name, owner)
-  local taker, rest = read(detached.about('s', name, owner))
+  local taker, rest = read(notes.taker(name.key, owner))
   if taker and values.stored(seats.valueOf(rest)) then
     return taker, seats.find(name, taker) ~= nil, rest
   end
@@ -64,7 +47,7 @@ end
 -- Returns the note of a key for the i-th name. The digests are those for all the names, in one text.
 function detached.keyField(op, digests, i)
   local width = #digests / #op.names
-  return 'k' .. sub(digests, (i - 1) * width + 1, i * width)
+  return notes.key(sub(digests, (i - 1) * width + 1, i * width))
 end
 
 -- Returns the owner and the handle in a key's note, if there is one.

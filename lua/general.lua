@@ -65,8 +65,9 @@ end
 
 -- Performs the operations from ops[first] to ops[last], which have the same names.
 local function perform(run, ops, first, last, verb, effect)
-  local from, anyWatched = run.keys + ((ops and ops[first] or first) - 1) * run.width + 1, false
-  local op = {verb = run.verb, details = {unpack(ARGV, run.last - run.details + 1, run.last)}, names = {}}
+  local before = (ops and ops[first] or first) - 1
+  local from, details, anyWatched = run.keys + before * run.width + 1, run.details + before * run.detailStep, false
+  local op = {verb = run.verb, details = {unpack(ARGV, details, details + run.detailStep - 1)}, names = {}}
   op.open, op.finish = open, finish
   for i = 1, effect and math.max(run.width, 1) or 0 do
     op.names[i] = open(from + i - 1, i > 1)

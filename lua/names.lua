@@ -210,9 +210,8 @@ end
 
 -- Has a message sent to the owner's client when the name is closed. Undo, if given, is called if that fails.
 function names.tell(name, owner, word, details, undo)
-  name.outbox[#name.outbox + 1] = {
-    state.key .. ':' .. values.clientOf(owner), word .. ' ' .. owner .. ' ' .. name.bucket .. ' ' .. (details or ''), undo,
-  }
+  local channel, text = require('message')(owner, word, name.bucket, details)
+  name.outbox[#name.outbox + 1] = {channel, text, undo}
 end
 
 -- Stores the name, and then sends its messages: once a grant is out, it must stand.

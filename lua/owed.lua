@@ -6,11 +6,9 @@
 
 local state, values, dates = require('state'), require('value'), require('dates')
 
-local ELSE = '-'
+local ELSE, noteOf = '-', require('notes').owed
 
 local owed = {}
-
-local function noteOf(client) return LAYOUT.NOTE .. 'o' .. client end
 
 -- Stores the lines, and cuts the client's entry to what they cover. A roll call that is under way still needs its report.
 local function keep(client, lines)

@@ -3,7 +3,10 @@
 -- detached owner and of its own, so a request that comes late or twice cannot hit a later holder.
 
 local state, values, dates, seats = require('state'), require('value'), require('dates'), require('seats')
-local acquire, release, detached = require('acquire'), require('release'), require('detached')
+local acquire, release, detached, notes = require('acquire'), require('release'), require('detached'), require('notes')
+
+local function note(field, text) redis.call('HSET', state.key, field, text) end
+local function forget(field) redis.call('HDEL', state.key, field) end
 
 -- Swaps the detached owner, which is the detail, for op's value. That is a release and a grant in one step, so
 -- the seat is new and has only op's life.
@@ -23,7 +26,7 @@ local function resume(op)
   if first.lost or first.kind == 's' and not seats.admits(first, op.value, -values.weightOf(seat)) and not first.lone then
     return acquire.refusal(first, '0')
   end
-  detached.note(detached.about('s', first, owner), op.owner .. seat)
+  note(notes.taker(first.key, owner), op.owner .. seat)
   for _, name in ipairs(op.names) do
     seats.remove(name, seats.find(name, owner), owner)
   end
@@ -52,7 +55,7 @@ local function reserve(op)
     refusal = select(2, detached.seatFor(op, owner))
   end
   if not refusal and op.life > 0 then
-    detached.note(detached.about('s', first, owner), op.owner .. dates.stamp(dates.lasting(op.life)))
+    note(notes.taker(first.key, owner), op.owner .. dates.stamp(dates.lasting(op.life)))
   end
   return reply or refusal
 end
@@ -62,7 +65,7 @@ local function restore(op)
   local first, owner = op.names[1], op.details[1]
   local taker, _, old = detached.taker(first, owner)
   if taker == op.owner then
-    detached.forget(detached.about('s', first, owner))
+    forget(notes.taker(first.key, owner))
   end
   if taker ~= op.owner or not old or acquire.revoked(op, owner) or acquire.revoked(op, op.owner) then
     op.number = nil
@@ -92,12 +95,12 @@ local function spend(op)
       require('revoke')({names = op.names, life = state.guard, details = {op.owner}})
     end
   end
-  detached.note(detached.about('u', first, op.owner), by .. dates.stamp(dates.lasting(op.life)))
-  detached.forget(detached.about('s', first, op.owner))
+  note(notes.spent(first.key, op.owner), by .. dates.stamp(dates.lasting(op.life)))
+  forget(notes.taker(first.key, op.owner))
   for i = 1, digests ~= '' and #op.names or 0 do
     local field = detached.keyField(op, digests, i)
     if detached.underKey(field) == op.owner then
-      detached.forget(field)
+      forget(field)
     end
   end
   -- Waiters are woken, and get no fence from here: a releaser need not be on the roll, so a roll call may not cover its clock.
@@ -121,7 +124,7 @@ local function key(op)
   local life = math.max(op.life, seat and dates.read(seat).expiry - first.now or 0) + state.guard
   local text = op.owner .. op.details[2] .. dates.stamp(dates.lasting(life))
   for i = 1, #op.names do
-    detached.note(detached.keyField(op, digests, i), text)
+    note(detached.keyField(op, digests, i), text)
   end
   return (first.missing or not detached.inPlace(first, op.owner)) and {'gone'} or nil
 end

@@ -86,7 +86,7 @@ func (c *call) send(ctx context.Context, verb wire.Verb, fence uint64, urgency p
 	if verb == wire.Take || verb == wire.Queue {
 		r.Entry = c.longEntry
 	}
-	r.Heavy = c.obstacle != nil || verb == wire.Confirm
+	r.Heavy = c.obstacle != nil || verb == wire.Confirm || verb == wire.Resume
 	if verb != wire.Queue {
 		r.Signal = c.signal
 	}

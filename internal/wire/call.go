@@ -26,11 +26,11 @@ const (
 func firstRun(ops []*Op) run {
 	first, count, oneName := ops[0], 1, false
 	for _, op := range ops[1:min(len(ops), maxRun)] {
-		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 || op.Details != nil || first.Details != nil {
+		if op.Verb != first.Verb || len(op.Names)+len(first.Names) > 2 {
 			break
 		}
-		same := op.Names[0] == ops[count-1].Names[0]
-		if count > 1 && same != oneName {
+		same, detailed := op.Names[0] == ops[count-1].Names[0], op.Details != nil || first.Details != nil
+		if count > 1 && same != oneName || detailed && (same || !op.Verb.passes()) {
 			break
 		}
 		count, oneName = count+1, same
@@ -92,14 +92,16 @@ func (e *Encoder) addRun(r run) {
 	}
 	lives := e.addColumn(r.ops, 1, func(op *Op) uint64 { return uint64(Milliseconds(op.Life)) })
 	numbers := e.addColumn(r.ops, fenceDigits, func(op *Op) uint64 { return cmp.Or(op.HandOn, uint64(Milliseconds(op.Entry))) })
-	details := first.details()
-	for _, detail := range details {
-		e.args = appendText(e.args, detail)
+	details := 0
+	for _, op := range r.ops {
+		for _, detail := range op.details() {
+			e.args, details = appendText(e.args, detail), details+1
+		}
 	}
 	copy(e.plan[header:], []byte{
-		byte(first.Verb), byte(len(r.ops)), byte(width >> 8), byte(width), plain, byte(len(e.values)), byte(lives), byte(numbers), byte(len(details)),
+		byte(first.Verb), byte(len(r.ops)), byte(width >> 8), byte(width), plain, byte(len(e.values)), byte(lives), byte(numbers), byte(details / len(r.ops)),
 	})
-	e.argCount += len(e.values) + lives + numbers + len(details)
+	e.argCount += len(e.values) + lives + numbers + details
 	e.values = slices.Delete(e.values, 0, len(e.values))
 }
 

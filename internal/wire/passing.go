@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// passes reports that the verb is one of lua/fast_passing.lua. Each of those has a fixed number of details.
+func (v Verb) passes() bool { return v == Resume || v == Reserve || v == Spend || v == Key }
+
 // KeyDigests stand for a caller's key on the nodes: one for each of the lock's names, of a fixed width.
 type KeyDigests string
 
