@@ -104,7 +104,7 @@ func (r *runner) runTurn(ctx context.Context, c benchCase, members *cluster.Grou
 	}
 	r.server = rig.server
 	t := &turn{settings: r.settings, rig: rig, entrant: e, id: rand.Text()[:6], figures: figures{}, result: result}
-	if r.cpuProfile != "" && e.name == ours.name {
+	if r.cpuProfile != "" && strings.HasPrefix(e.name, ourLibrary) {
 		t.profiles = &r.profiles
 	}
 	err = errors.Join(c.work(ctx, t), ctx.Err(), rig.wake())

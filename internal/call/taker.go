@@ -107,7 +107,11 @@ func readFinds(r *Round, key wire.KeyDigests) []find {
 		if a.Reply.Ticket == "" {
 			reserved[text]++
 		}
-		if h := wire.ParseHandle(text); h != nil {
+		h := found[text].Handle
+		if h == nil {
+			h = wire.ParseHandle(text)
+		}
+		if h != nil {
 			h.Key = key
 			found[text] = find{h, found[text].nodes + 1, r.Life > 0 && reserved[text] >= votes.Quorum()}
 		}
