@@ -66,31 +66,36 @@ func TestNodeThatCannotWriteStillReadsANameWhoseSeatsAreLost(t *testing.T) {
 // On a busy node a request can come after the RESTORE, and before the beat that notices it.
 func TestRestoredKeyGivesItsOwnerNoGrantBesideSeatsThatAreLost(t *testing.T) {
 	t.Parallel()
-	socket, names := dialRealServer(t)(), []string{"a"}
+	socket := dialRealServer(t)()
 	valueOf := func(kind wire.Kind, arrival uint64) wire.Value {
 		return wire.Value{Kind: kind, Owner: wire.Owner{Arrival: arrival, Client: strings.Repeat("c", 32), Attempt: 1}, Fence: arrival}
 	}
-	writer := valueOf(wire.Mutex, 1)
-	for want, ops := range map[wire.Word][]wire.Op{
-		wire.Held: {
-			{Verb: wire.Try, Value: writer}, {Verb: wire.Take, Value: writer}, {Verb: wire.Move, Value: writer},
-			{Verb: wire.Resume, Value: writer, Details: wire.Detached{Owner: valueOf(wire.Mutex, 0).Owner.String()}},
-			{Verb: wire.Resume, Value: valueOf(wire.Mutex, 4), Details: wire.Detached{Owner: writer.Owner.String()}},
-		},
-		wire.Reclaimed: {{Verb: wire.Confirm, Value: writer}, {Verb: wire.Spread, Value: writer}}, // That starts no deadline.
-	} {
+	for kind, names := range map[wire.Kind][]string{wire.Mutex: {"b"}, wire.Multi: {"a", "b"}} {
+		writer, shared := valueOf(kind, 1), []string{"b"}
+		ops := []wire.Op{
+			{Verb: wire.Try, Value: writer}, {Verb: wire.Take, Value: writer}, {Verb: wire.Confirm, Value: writer}, {Verb: wire.Spread, Value: writer},
+			{Verb: wire.Resume, Value: writer, Details: wire.Detached{Owner: valueOf(kind, 0).Owner.String()}},
+			{Verb: wire.Resume, Value: valueOf(kind, 4), Details: wire.Detached{Owner: writer.Owner.String()}},
+		}
+		if kind == wire.Mutex {
+			ops = append(ops, wire.Op{Verb: wire.Move, Value: writer})
+		}
 		for i, op := range ops {
-			n := newScriptedNode(t, socket, fmt.Sprint(want, i, ":"))
+			n, want := newScriptedNode(t, socket, fmt.Sprint(kind, i, ":")), wire.Held
 			for _, arrival := range []uint64{2, 3} {
-				n.run([]wire.Op{{Verb: wire.Try, Names: names, Life: time.Hour, Value: valueOf(wire.Read, arrival)}})
+				n.run([]wire.Op{{Verb: wire.Try, Names: shared, Life: time.Hour, Value: valueOf(wire.Read, arrival)}})
 			}
 			n.do("DEL", wire.CrowdKey(n.encoder.Prefix))
-			n.run([]wire.Op{{Verb: wire.Count, Names: names}})
-			n.do("SET", n.encoder.Prefix+names[0], writer.String(), "PX", time.Hour.Milliseconds())
-			op.Names, op.Life = names, time.Hour
+			n.run([]wire.Op{{Verb: wire.Count, Names: shared}})
+			for _, name := range names {
+				n.do("SET", n.encoder.Prefix+name, writer.String(), "PX", time.Hour.Milliseconds())
+			}
+			if op.Names, op.Life = names, time.Hour; op.Verb == wire.Confirm || op.Verb == wire.Spread {
+				want = wire.Reclaimed // That starts no deadline.
+			}
 			for _, said := range n.run([]wire.Op{op, op}) {
 				if !strings.Contains(said, "Word:"+string(want)) {
-					t.Errorf("%c of %v: got %q, want %s", op.Verb, op.Value.Owner, said, want)
+					t.Errorf("%c of %v on %q: got %q, want %s", op.Verb, op.Value.Owner, names, said, want)
 				}
 			}
 		}

@@ -184,6 +184,8 @@ func TestLeaseIsPassedOnAlikeByBothPaths(t *testing.T) {
 	for seed := range uint64(200) {
 		together, apart := newScriptedNode(t, socket, fmt.Sprint("p", seed, "/")), newScriptedNode(t, socket, fmt.Sprint(generalPrefix, seed, "/"))
 		r := relay{author{Rand: rand.New(rand.NewPCG(seed, 2)), names: testNames[:2+seed%4]}, 100, map[wire.Owner]wire.Op{}}
+		together.mode = wire.Mode{Counts: true, Evicts: seed%3 == 0, Believed: seed%5 == 0, Called: seed%7 == 0}
+		apart.mode = together.mode
 		for turn := range 10 {
 			ops := r.batch()
 			var want []string
@@ -201,6 +203,19 @@ func TestLeaseIsPassedOnAlikeByBothPaths(t *testing.T) {
 			disturb(together)
 			disturb(apart)
 		}
+	}
+}
+
+func TestLeaseThatANodeCannotPassOnFailsNoOtherOperation(t *testing.T) {
+	t.Parallel()
+	n, lease := newScriptedNode(t, dialRealServer(t)(), ""), (&author{Rand: rand.New(rand.NewPCG(1, 0)), names: testNames}).acquire(1)
+	lease.Verb, lease.Names, lease.Value.Kind = wire.Try, testNames[:1], wire.Mutex
+	n.run([]wire.Op{lease})
+	n.do("CONFIG", "SET", "min-replicas-to-write", 1)
+	n.mayFail, lease.Verb, lease.Details = true, wire.Spend, wire.Spending{}
+	said := n.run([]wire.Op{lease, {Verb: wire.Count, Names: lease.Names}})
+	if !strings.Contains(said[0], "NOREPLICAS") || !strings.Contains(said[1], lease.Value.Owner.String()) {
+		t.Errorf("got %q, want an error and then the holder", said)
 	}
 }
 

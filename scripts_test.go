@@ -46,6 +46,7 @@ type scriptedNode struct {
 	conn    redis.Conn
 	encoder wire.Encoder
 	mode    wire.Mode
+	mayFail bool // An operation's error is a reply like any other.
 }
 
 const (
@@ -114,7 +115,7 @@ func (n *scriptedNode) run(ops []wire.Op) []string {
 		fields, _ := redis.Strings(list, nil)
 		position, _ := redis.Int([]byte(fields[0]), nil)
 		r, err := wire.ParseReply(fields[1:])
-		if err != nil || r.Word == wire.Failed {
+		if err != nil || r.Word == wire.Failed && !n.mayFail {
 			n.t.Fatalf("%q: %v", fields, err)
 		}
 		r.Life, r.Since, r.Quiet = 0, 0, r.Quiet.Round(time.Minute)

@@ -109,7 +109,13 @@ return function(run)
 
   if sets[1] then
     state.writeIfFull()
-    call('HSET', KEYS[1], unpack(sets))
+    if type(redis.pcall('HSET', KEYS[1], unpack(sets))) ~= 'number' then -- The general path fails only these operations.
+      left = {}
+      for i = 1, run.count do
+        left[i] = i
+      end
+      return left
+    end
   end
   if drops[1] then
     call('HDEL', KEYS[1], unpack(drops))

@@ -22,14 +22,14 @@ return function(stored, now, guard, seen, asksAgain)
   local wentBack = loading and redis.pcall('ZREM', KEYS[2], '~' .. beats) == 0 or tonumber(beats or '0') < seen
   local loaded
   if type(info) == 'string' then
-    -- Returns the sum of the commands' calls, and whether it is above the old one.
+    -- Returns the sum of the commands' calls, and whether any is new. After a CONFIG RESETSTAT the sum can be lower.
     local function count(old, ...)
       local sum = 0
       for _, command in ipairs({...}) do
         local _, last = string.find(info, '\ncmdstat_' .. command .. ':calls=', 1, true)
         sum = sum + (last and tonumber(string.match(info, '^%d+', last + 1)) or 0)
       end
-      return values.digits(sum), sum > (tonumber(old or '') or sum)
+      return values.digits(sum), sum > 0 and sum ~= (tonumber(old or '') or sum)
     end
     local wiped, flushed
     wipes, wiped = count(wipes, 'flushall', 'swapdb')

@@ -22,8 +22,13 @@ local function resume(op)
   if not seat or values.kindOf(seat) ~= values.kindOf(op.value) then
     return refusal or {'gone'}
   end
+  for i, name in ipairs(op.names) do
+    if name.lost then
+      return acquire.refusal(name, values.digits(i - 1))
+    end
+  end
   -- Old data can bring back a permit whose place others have taken.
-  if first.lost or first.kind == 's' and not seats.admits(first, op.value, -values.weightOf(seat)) and not first.lone then
+  if first.kind == 's' and not seats.admits(first, op.value, -values.weightOf(seat)) and not first.lone then
     return acquire.refusal(first, '0')
   end
   note(notes.taker(first.key, owner), op.owner .. seat)

@@ -118,18 +118,23 @@ func TestNeighbourThatLoadsKeysAllDayCostsOneGuard(t *testing.T) {
 // Each of the two databases has then been in use just after a swap, and has a past of this very server.
 func TestDatabaseThatIsSwappedBackAndForthAdmitsNoRival(t *testing.T) {
 	t.Parallel()
-	s := Start(t, 1, OldNodes())
-	holder, links := s.ConnectBehind(redlock.Config{})
-	AwaitRemembered(t, holder)
-	for range 3 {
+	SideBySide(t, map[string]bool{"counts kept": false, "counts reset": true}, func(t *testing.T, reset bool) {
+		s := Start(t, 1, OldNodes())
+		holder, links := s.ConnectBehind(redlock.Config{})
+		AwaitRemembered(t, holder)
+		for range 3 {
+			s.Do(0, "SWAPDB", 0, 1)
+			AwaitFinding(t, holder, 0, "lost its data")
+			Unlock(t, Lock(t, holder.Mutex("the guard is over")))
+		}
+		if reset {
+			s.Do(0, "CONFIG", "RESETSTAT")
+		}
+		lease := Lock(t, holder.Mutex("job"))
+		links.Partition()
 		s.Do(0, "SWAPDB", 0, 1)
-		AwaitFinding(t, holder, 0, "lost its data")
-		Unlock(t, Lock(t, holder.Mutex("the guard is over")))
-	}
-	lease := Lock(t, holder.Mutex("job"))
-	links.Partition()
-	s.Do(0, "SWAPDB", 0, 1)
-	WantKeptOut(t, lease, s.Client(redlock.Config{}).Mutex("job").TryLock, redlock.ErrNoQuorum)
+		WantKeptOut(t, lease, s.Client(redlock.Config{}).Mutex("job").TryLock, redlock.ErrNoQuorum)
+	})
 }
 
 func TestOlderCopyIsNoticedAmidANeighboursLoads(t *testing.T) {

@@ -18,7 +18,7 @@ type Request struct {
 	SpreadTo claim.NodeSet // Where a Confirm goes as a Spread.
 	// Cleanup is where it is kept through outages, as it undoes something that may have run there.
 	Cleanup claim.NodeSet
-	Heavy   bool // It is known to leave the script's fast path.
+	Heavy   bool // It is known to cost the script several times a plain acquire.
 	Locks   bool // It asks for a vote.
 	// Unhurried says that its answers may wait a few milliseconds for each other.
 	Unhurried bool
