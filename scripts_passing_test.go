@@ -7,12 +7,14 @@ import (
 	"math/rand/v2"
 	"net"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/gomodule/redigo/redis"
 
 	"github.com/redlock/redlock/internal/wire"
@@ -216,6 +218,26 @@ func TestLeaseThatANodeCannotPassOnFailsNoOtherOperation(t *testing.T) {
 	said := n.run([]wire.Op{lease, {Verb: wire.Count, Names: lease.Names}})
 	if !strings.Contains(said[0], "NOREPLICAS") || !strings.Contains(said[1], lease.Value.Owner.String()) {
 		t.Errorf("got %q, want an error and then the holder", said)
+	}
+}
+
+// Miniredis makes a Lua table as long as its largest whole key. The test is not parallel, as it reads the whole process's memory.
+func TestPassingOnALongLeaseTakesLittleMemoryOnAnEmbeddedNode(t *testing.T) {
+	socket, err := net.Dial("tcp", miniredis.RunT(t).Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	n, lease := newScriptedNode(t, socket, ""), (&author{Rand: rand.New(rand.NewPCG(1, 0)), names: testNames}).acquire(1)
+	lease.Verb, lease.Names, lease.Value.Kind = wire.Try, testNames[:1], wire.Mutex
+	spend := lease
+	spend.Verb, spend.Details = wire.Spend, wire.Spending{}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	n.run([]wire.Op{lease, spend})
+	runtime.ReadMemStats(&after)
+	if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > 40 {
+		t.Errorf("it took %d MB", used)
 	}
 }
 

@@ -8,11 +8,13 @@ local KEYS, ARGV, call, sub, ownerOf, kindOf = KEYS, ARGV, redis.call, string.su
 -- What is read for each operation: the name's record, and four notes.
 local RECORD, SPENT, TAKER, KEY, OWED, WIDTH = 1, 2, 3, 4, 5, 5
 
-local stamps, seatDates = {}, {}
+local seatDates, lastLife, lastStamp = {}, nil, nil
 
 local function stampFor(life)
-  stamps[life] = stamps[life] or dates.stamp(dates.lasting(life))
-  return stamps[life]
+  if life ~= lastLife then
+    lastLife, lastStamp = life, dates.stamp(dates.lasting(life))
+  end
+  return lastStamp
 end
 
 -- Returns the date of a name's only seat, if the key agrees with it and its time is neither over nor in doubt.
