@@ -127,3 +127,21 @@ func TestStoredStateStaysBoundedWhenHoldersCrashByTheThousand(t *testing.T) {
 		return s.Number(0, "DBSIZE") == 1 && len(strings.Join(state, "")) < marks+rest
 	})
 }
+
+// A client vets a node again after each change of its past, as when a first use has ended its trial.
+func TestFirstLockIsGrantedAlsoWhileTheNodesAreVettedAgain(t *testing.T) {
+	Simulate(t, func(t *testing.T, s *Simulation) {
+		const lag = 10 * time.Millisecond
+		for delay := time.Duration(0); delay < 10*lag; delay += lag / 2 {
+			client := s.Connect(redlock.Config{})
+			client.Slow(lag, s.All()...)
+			_, err := client.Inspect(Bounded(t), "other")
+			Must(t, err)
+			s.DoAll("HSET", "_redlock:fences", "record", fmt.Sprint("2 changed-", delay))
+			go client.Inspect(t.Context(), "other")
+			s.Pass(delay)
+			Unlock(t, TryLock(t, client.Mutex("job")))
+			Must(t, client.Close())
+		}
+	})
+}

@@ -237,11 +237,12 @@ func (v *Voter) Unused() (unused, vouched bool) {
 	return v.state == Voting && v.past.Unused && (vouched || v.trialEnd(v.panel.Knowledge()) > v.settings.Now().Mono), vouched
 }
 
-// VotesWithin reports whether the node is connected, and has no guard that lasts longer than that.
+// VotesWithin reports whether the node is connected, and has no guard that lasts longer than that. While
+// it is vetted again, its last state stands.
 func (v *Voter) VotesWithin(span time.Duration) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.hasVote && v.state != Down && v.guardEnd(v.panel.Knowledge()) <= v.settings.Now().Mono+span
+	return (v.state == Voting || v.state == Guarded) && v.guardEnd(v.panel.Knowledge()) <= v.settings.Now().Mono+span
 }
 
 // update changes what is known of the node. If it has thereby come to count
