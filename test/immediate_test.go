@@ -138,7 +138,7 @@ func TestFirstLockIsGrantedAlsoWhileTheNodesAreVettedAgain(t *testing.T) {
 			_, err := client.Inspect(Bounded(t), "other")
 			Must(t, err)
 			s.DoAll("HSET", "_redlock:fences", "record", fmt.Sprint("2 changed-", delay))
-			go client.Inspect(t.Context(), "other")
+			go func() { _, _ = client.Inspect(t.Context(), "other") }() // It finds the change.
 			s.Pass(delay)
 			Unlock(t, TryLock(t, client.Mutex("job")))
 			Must(t, client.Close())
