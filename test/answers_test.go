@@ -81,7 +81,10 @@ func TestDoReportsALockThatARivalTookBeforeTheNextRenewal(t *testing.T) {
 			s.Occupy(s.Connect(config), "other")
 			value = s.Value(0, "other")
 		}
-		err := s.Connect(config).Mutex("job").Do(Bounded(t), func(context.Context, *redlock.Lease) error {
+		client, links := s.ConnectBehind(config)
+		links[2].DelayReplies(Endless) // So the lease counts on the first two. Unlock does not wait to hear more of another node's loss.
+		err := client.Mutex("job").Do(Bounded(t), func(context.Context, *redlock.Lease) error {
+			links.Heal()
 			s.AwaitKey("job", true, s.All()...)
 			s.DoEach(s.Majority(), "SET", "job", value, "PX", LongSpan.Milliseconds())
 			return nil
@@ -153,7 +156,9 @@ func TestNumbersReachCommandsAsDigits(t *testing.T) {
 			Must(t, holder.ForceUnlock(Bounded(t), name))
 			WantErr(t, next.Err(), redlock.ErrLost)
 		}
-		handle := detach(t, Lock(t, holder.Mutex("job", redlock.WithMinHold(life/2))))
+		lease := Lock(t, holder.Mutex("job", redlock.WithMinHold(life/2)))
+		s.AwaitKey("job", true, s.All()...) // Or the taker may be first on the last node.
+		handle := detach(t, lease)
 		Unlock(t, Obtain(t, resuming(rival.Mutex("job"), handle)))
 		s.WantKey(life/2-time.Second, life/2+time.Second)
 		wantListed(t, holder, "", "job")
