@@ -213,10 +213,10 @@ func TestLeaseThatANodeCannotPassOnFailsNoOtherOperation(t *testing.T) {
 	n, lease := newScriptedNode(t, dialRealServer(t)(), ""), (&author{Rand: rand.New(rand.NewPCG(1, 0)), names: testNames}).acquire(1)
 	lease.Verb, lease.Names, lease.Value.Kind = wire.Try, testNames[:1], wire.Mutex
 	n.run([]wire.Op{lease})
-	n.do("CONFIG", "SET", "min-replicas-to-write", 1)
+	n.do("ACL", "SETUSER", "default", "-hset")
 	n.mayFail, lease.Verb, lease.Details = true, wire.Spend, wire.Spending{}
 	said := n.run([]wire.Op{lease, {Verb: wire.Count, Names: lease.Names}})
-	if !strings.Contains(said[0], "NOREPLICAS") || !strings.Contains(said[1], lease.Value.Owner.String()) {
+	if !strings.Contains(said[0], "Word:"+string(wire.Failed)) || !strings.Contains(said[1], lease.Value.Owner.String()) {
 		t.Errorf("got %q, want an error and then the holder", said)
 	}
 }
